@@ -1,0 +1,1 @@
+"""The planner, and the commands that an operator runs."""

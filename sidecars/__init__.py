@@ -1,0 +1,1 @@
+"""Small model servers for what vLLM does not cover: speech, and pooling on a CPU."""
