@@ -1,0 +1,1 @@
+"""Embeddings, rerank and score on a CPU, in the wire format of vLLM."""
