@@ -1,0 +1,159 @@
+"""Judges whether a host can run its plan. Every problem is reported at once, each with its remedy."""
+
+import re
+from collections.abc import Collection, Iterator
+from urllib.parse import urlsplit
+
+from .hardware import Hardware
+from .survey import Card, Docker, Needs, Survey
+
+# Firmware and kernel keep a few percent of the memory for themselves, and the share varies by release.
+MEMORY_TOLERANCE = 0.9
+NATIVE_PYTHON = (3, 11)
+TAILNET_HOST = re.compile(r".*\.ts\.net|100\.(6[4-9]|[7-9]\d|1[01]\d|12[0-7])\.\d+\.\d+|fd7a:115c:a1e0:.*")
+TAILNET_REMEDIES = {
+    "NoDaemon": "tailscaled does not answer. Start it: sudo systemctl enable --now tailscaled",
+    "NeedsLogin": "This host has not joined a tailnet. Set lobes_tailscale_auth_key, or run on it: sudo tailscale up",
+    "NeedsMachineAuth": "This host waits for approval. Approve it in the Tailscale admin console.",
+    "Stopped": "Tailscale was switched off here. Switch it on: sudo tailscale up",
+}
+
+
+def problems(needs: Needs, host: Survey, promised: Collection[str] = ()) -> list[str]:
+    """`promised` names what a dry run has left undone, and the real run would do first: `docker` and `join`."""
+    return [
+        *_card(needs, host.hardware),
+        *(_docker(needs, host, "docker" in promised) if needs.runtime == "docker" else _python(host)),
+        *_storage(needs, host),
+        *_ports(needs, host),
+        *(_tailnet(needs, host, "join" in promised) if needs.tailscale else ()),
+        *_tunnel(needs, host),
+    ]
+
+
+def is_kind(card: Card, hardware: Hardware) -> bool:
+    """Whether the GPU, or else the board, has the card's name. A card that names neither takes any NVIDIA GPU."""
+    if hardware.gpus:
+        return (card.gpu_name or "") in hardware.gpus[0].name
+    return bool(card.board_name and card.board_name in hardware.board)
+
+
+def gpu_memory(hardware: Hardware) -> float:
+    return (hardware.gpus and hardware.gpus[0].memory_gib) or hardware.memory_gib
+
+
+def _card(needs: Needs, hardware: Hardware) -> Iterator[str]:
+    card, memory = needs.card, gpu_memory(hardware)
+    if card.gpu == "none":
+        return
+    if not is_kind(card, hardware):
+        found = hardware.gpus[0].name if hardware.gpus else hardware.board
+        yield (
+            f"lobes_card is '{card.name}', but this host has '{found}'. Set its real card; `lobesctl init` detects it."
+            if found
+            else f"lobes_card is '{card.name}', but nvidia-smi finds no GPU. "
+            "Install or reload the NVIDIA driver, or set lobes_card: cpu."
+        )
+    elif card.memory_gib and memory < card.memory_gib * MEMORY_TOLERANCE:
+        yield (
+            f"lobes_card is '{card.name}', which has {card.memory_gib:g} GiB, but this host has {memory:g} GiB. "
+            f"Describe it in lobes_cards (like: {card.name}), and give it smaller models in lobes_lanes."
+        )
+    elif not card.memory_gib:
+        for budget in needs.budgets:
+            if budget.weights_gib and budget.share * memory <= budget.weights_gib:
+                yield (
+                    f"{budget.lane} gets {budget.share:g} of {memory:g} GiB, which is {budget.share * memory:.1f} GiB, "
+                    f"but its weights alone take {budget.weights_gib:g} GiB. "
+                    f"Raise lobes_lanes.{budget.lane}.gpu_memory_utilization, or choose a smaller model."
+                )
+
+
+def _docker(needs: Needs, host: Survey, promised: bool) -> Iterator[str]:
+    docker = host.docker
+    if not docker:
+        if not promised:
+            yield "Docker is not installed. Install it with its Compose plugin, or set lobes_runtime: native."
+        return
+    if not re.match(r"v?([2-9]|\d\d+)\.|dev$", docker.compose):
+        yield (
+            "`docker compose` (v2) is missing, and docker-compose v1 would mangle the env file. "
+            "Install docker-compose-plugin from Docker's repository, or docker-compose-v2 from Ubuntu's."
+        )
+    if "permission denied" in docker.error:
+        if not promised:
+            yield "This user may not use Docker. Run `sudo usermod -aG docker $USER`, then log out and in again."
+    elif docker.error:
+        yield f"Docker does not answer ({docker.error}). Start it: sudo systemctl enable --now docker"
+    elif needs.budgets and not _passes_gpu(docker, needs.card):
+        yield (
+            "Docker cannot give a container the GPU. Install nvidia-container-toolkit, then run: "
+            "sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart docker"
+        )
+
+
+def _passes_gpu(docker: Docker, card: Card) -> bool:
+    return card.gpu == "none" or "nvidia" in docker.runtimes or (card.gpu == "reservation" and docker.nvidia_hook)
+
+
+def _python(host: Survey) -> Iterator[str]:
+    if host.python < NATIVE_PYTHON:
+        found, needed = (".".join(map(str, version)) for version in (host.python, NATIVE_PYTHON))
+        yield (
+            f"The native runtime needs Python {needed} or newer, and this host runs {found}. "
+            "Point ansible_python_interpreter at a newer one, or set lobes_runtime: docker."
+        )
+    elif not host.venv:
+        yield "Python cannot make a virtual environment here. Install it: sudo apt install python3-venv"
+
+
+def _storage(needs: Needs, host: Survey) -> Iterator[str]:
+    for path in host.unwritable:
+        yield (
+            f"This user cannot write to {path}. "
+            "Give it the folder with `sudo chown -R`, or choose another with lobes_dir or lobes_hf_cache."
+        )
+    if needs.disk_gib > host.free_gib:
+        yield (
+            f"The weights still to fetch take {needs.disk_gib:.1f} GiB, and {needs.hf_cache} has "
+            f"{host.free_gib:.1f} GiB free. Free some space, or set lobes_hf_cache to a folder on a larger disk."
+        )
+
+
+def _ports(needs: Needs, host: Survey) -> Iterator[str]:
+    for port, fault in host.unbindable.items():
+        owner = "the gateway" if port == needs.port else "a lane"
+        if fault == "EACCES":
+            yield f"Port {port}, for {owner}, needs root, which lobes does not run as. Set lobes_port to 1024 or more."
+        else:
+            yield (
+                f"Port {port}, for {owner}, is taken. "
+                f"Stop what holds it (`ss -ltnp sport = :{port}` names it), or set another lobes_port."
+            )
+
+
+def _tailnet(needs: Needs, host: Survey, promised: bool) -> Iterator[str]:
+    node = host.hardware.tailnet
+    state = node.state if node else "NeedsLogin"
+    if not node or state != "Running":
+        if not (promised and state == "NeedsLogin"):
+            yield TAILNET_REMEDIES.get(state, f"Tailscale is not up ({state}). See `tailscale status` on this host.")
+        return
+    dialled = needs.origin_host.rstrip(".")
+    if dialled in (node.name, node.name.partition(".")[0], *node.addresses):
+        return
+    # Another name may be the owner's own DNS record for this node, or lead to another address that it listens on.
+    elsewhere = set(needs.listen) - {"127.0.0.1", "::1", "tailnet", "docker"}
+    if TAILNET_HOST.fullmatch(dialled) or not (
+        elsewhere or set(host.origin_addresses) & {*node.addresses, "127.0.0.1"}
+    ):
+        right = urlsplit(needs.origin)._replace(netloc=f"{node.name or node.addresses[0]}:{needs.port}").geturl()
+        yield f"lobes_origin names {dialled}, which is not this node of the tailnet. Set lobes_origin: {right}"
+
+
+def _tunnel(needs: Needs, host: Survey) -> Iterator[str]:
+    if host.tunnel and not needs.keyed:
+        yield (
+            "A tunnel leads to this gateway, and this deploy would leave it without a key. "
+            "Run `lobesctl tunnel --stop --apply` first, or set lobes_api_key."
+        )

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from agent import hardware
+from agent.hardware import Gpu, Hardware
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def install(output, status=0):
+        command = tmp_path / "nvidia-smi"
+        command.write_text(f"#!/bin/sh\necho '{output}'\nexit {status}\n")
+        command.chmod(0o755)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("output", "gpus"),
+    [
+        ("NVIDIA GB10, [N/A]", [Gpu("NVIDIA GB10", None)]),
+        ("Orin (nvgpu), Not Supported", [Gpu("Orin (nvgpu)", None)]),
+        ("NVIDIA L4, 23034\nTesla T4, 15360", [Gpu("NVIDIA L4", 22.5), Gpu("Tesla T4", 15)]),
+    ],
+)
+def test_gpus_are_read_from_nvidia_smi(nvidia_smi, output, gpus):
+    nvidia_smi(output)
+    assert list(hardware.gpus()) == gpus
+
+
+def test_a_driver_that_is_not_loaded_shows_no_gpu(nvidia_smi):
+    nvidia_smi("NVIDIA-SMI has failed, because it could not talk to the driver", status=9)
+    assert hardware.gpus() == ()
+
+
+def test_a_jetson_without_nvidia_smi_is_named_by_its_device_tree(nvidia_smi, tmp_path):
+    (tmp_path / "device-tree").mkdir()
+    (tmp_path / "device-tree/model").write_bytes(b"NVIDIA Jetson AGX Orin Developer Kit\0")
+    (tmp_path / "meminfo").write_text("MemTotal:       64277708 kB\nMemFree:         1000 kB\n")
+    assert hardware.probe(tmp_path) == Hardware((), "NVIDIA Jetson AGX Orin Developer Kit", 61.3, None)
+
+
+def test_the_file_alone_prints_the_probe_when_piped_to_python(nvidia_smi):
+    nvidia_smi("NVIDIA Thor, [N/A]")
+    source = Path(hardware.__file__).read_bytes()
+    printed = subprocess.run([sys.executable, "-IS", "-"], input=source, capture_output=True, check=True).stdout
+    assert msgspec.json.decode(printed, type=Hardware) == hardware.probe()

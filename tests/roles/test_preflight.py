@@ -1,0 +1,146 @@
+import socket
+from dataclasses import replace
+
+import pytest
+
+from agent.hardware import Gpu, Hardware, Tailnet
+from agent.preflight import problems
+from agent.survey import Budget, Card, Docker, Needs, Survey, survey
+
+SPARK = Card("spark", "reservation", "NVIDIA GB10", None, 121.7)
+ORIN = Card("orin", "runtime", "Orin (nvgpu)", "AGX Orin", 61.3)
+GENERIC = Card("generic", "reservation", None, None, None)
+CPU = Card("cpu", "none", None, None, None)
+NODE = Tailnet("Running", "spark.tail1.ts.net", ("100.64.0.7", "fd7a:115c:a1e0::7"))
+DOCKER = Docker(error="", compose="2.40.1", runtimes=("runc", "nvidia"), nvidia_hook=True)
+DENIED = replace(DOCKER, error="permission denied while trying to connect", runtimes=())
+NEEDS = Needs(
+    dir="/home/ops/lobes",
+    hf_cache="/home/ops/hf",
+    disk_gib=30,
+    runtime="docker",
+    origin="http://spark.tail1.ts.net:8000",
+    port=8000,
+    listen=["127.0.0.1", "tailnet"],
+    ports=[8000, 8100],
+    held_ports=[],
+    tailscale=True,
+    keyed=True,
+    card=SPARK,
+    budgets=[Budget("cortex", 0.6, 9)],
+)
+
+
+def machine(gpu="NVIDIA GB10", vram=None, board="", memory=121.7, tailnet=NODE):
+    return {"hardware": Hardware((Gpu(gpu, vram),) if gpu else (), board, memory, tailnet)}
+
+
+HOST = Survey(
+    **machine(),
+    docker=DOCKER,
+    python=(3, 12),
+    venv=True,
+    free_gib=500,
+    unwritable=(),
+    unbindable={},
+    origin_addresses=(),
+    tunnel=False,
+)
+
+
+def judge(needs, host, promised=()):
+    return problems(replace(NEEDS, **needs), replace(HOST, **host), promised)
+
+
+FIT = {
+    "a spark": ({}, {}),
+    "a spark whose firmware keeps more memory": ({}, machine(memory=119.6)),
+    "a jetson without nvidia-smi": ({"card": ORIN}, machine(None, board="NVIDIA Jetson AGX Orin", memory=61.3)),
+    "any GPU as generic": ({"card": GENERIC}, machine("NVIDIA GeForce RTX 4090", 24)),
+    "the CPU of a box with a GPU": ({"card": CPU}, {"docker": replace(DOCKER, runtimes=(), nvidia_hook=False)}),
+    "a reservation with only the hook": ({}, {"docker": replace(DOCKER, runtimes=("runc",))}),
+    "a front door without the toolkit": ({"budgets": []}, {"docker": replace(DOCKER, runtimes=(), nvidia_hook=False)}),
+    "a later Compose": ({}, {"docker": replace(DOCKER, compose="5.0.1")}),
+    "Ubuntu's Compose": ({}, {"docker": replace(DOCKER, compose="2.37.1+ds1-0ubuntu2")}),
+    "Docker with JetPack's Python": ({}, {"python": (3, 10), "venv": False}),
+    "native without Docker": ({"runtime": "native"}, {"docker": None}),
+    "no Tailscale where none is wanted": ({"tailscale": False}, machine(tailnet=None)),
+    "the node's short name": ({"origin": "http://Spark:8000"}, {}),
+    "the node's address": ({"origin": "http://100.64.0.7:8000"}, {}),
+    "the node's IPv6 address": ({"origin": "http://[fd7a:115c:a1e0::7]:8000"}, {}),
+    "the owner's record for the node": ({"origin": "http://ai.home.arpa:8000"}, {"origin_addresses": ("100.64.0.7",)}),
+    "a LAN origin that is listened on": ({"origin": "http://10.0.0.5:8000", "listen": ["10.0.0.5", "tailnet"]}, {}),
+    "a tunnel with a key": ({}, {"tunnel": True}),
+}
+
+UNFIT = {
+    "another card": ({}, machine("NVIDIA Thor"), "this host has 'NVIDIA Thor'"),
+    "no driver": ({}, machine(None), "NVIDIA driver"),
+    "no GPU for generic": ({"card": GENERIC}, machine(None), "lobes_card: cpu"),
+    "an Orin Nano as the AGX": ({"card": ORIN}, machine("Orin (nvgpu)", memory=7.4), "this host has 7.4 GiB"),
+    "weights over their budget": ({"card": GENERIC}, machine("NVIDIA RTX 3060", 12), "7.2 GiB, but its weights"),
+    "no Docker": ({}, {"docker": None}, "Docker is not installed"),
+    "no Compose plugin": ({}, {"docker": replace(DOCKER, compose="")}, "docker-compose-plugin"),
+    "Compose v1": ({}, {"docker": replace(DOCKER, compose="1.29.2")}, "docker-compose-plugin"),
+    "no access to Docker": ({}, {"docker": DENIED}, "usermod -aG docker"),
+    "a stopped Docker": ({}, {"docker": replace(DENIED, error="Cannot connect")}, "enable --now docker"),
+    "no toolkit": ({}, {"docker": replace(DOCKER, runtimes=(), nvidia_hook=False)}, "nvidia-ctk"),
+    "an Orin with only the hook": (
+        {"card": ORIN},
+        machine("Orin (nvgpu)", memory=61.3) | {"docker": replace(DOCKER, runtimes=("runc",))},
+        "nvidia-ctk",
+    ),
+    "native on an old Python": ({"runtime": "native"}, {"python": (3, 10)}, "this host runs 3.10"),
+    "native without venv": ({"runtime": "native"}, {"venv": False}, "python3-venv"),
+    "a cache that root owns": ({}, {"unwritable": ("/home/ops/hf/hub",)}, "cannot write to /home/ops/hf/hub"),
+    "a full disk": ({}, {"free_gib": 12}, "30.0 GiB, and /home/ops/hf has 12.0"),
+    "a taken port": ({}, {"unbindable": {8100: "EADDRINUSE"}}, "Port 8100, for a lane, is taken"),
+    "a port for root": ({"port": 80}, {"unbindable": {80: "EACCES"}}, "Port 80, for the gateway, needs root"),
+    "a node that never joined": ({}, machine(tailnet=Tailnet("NeedsLogin")), "lobes_tailscale_auth_key"),
+    "a node that waits for approval": ({}, machine(tailnet=Tailnet("NeedsMachineAuth")), "admin console"),
+    "a node that was switched off": ({}, machine(tailnet=Tailnet("Stopped")), "sudo tailscale up"),
+    "another node's name": (
+        {"origin": "http://thor.tail1.ts.net:8000", "listen": ["0.0.0.0"]},
+        {},
+        "Set lobes_origin: http://spark.tail1.ts.net:8000",
+    ),
+    "another node's address": ({"origin": "http://100.101.0.8:8000", "listen": ["0.0.0.0"]}, {}, "names 100.101.0.8"),
+    "a LAN origin that is not listened on": ({"origin": "http://10.0.0.5:8000"}, {}, "names 10.0.0.5"),
+    "a tunnel that would lose its key": ({"keyed": False}, {"tunnel": True}, "tunnel --stop"),
+}
+
+
+@pytest.mark.parametrize(("needs", "host"), FIT.values(), ids=FIT)
+def test_a_fit_host_passes(needs, host):
+    assert judge(needs, host) == []
+
+
+@pytest.mark.parametrize(("needs", "host", "said"), UNFIT.values(), ids=UNFIT)
+def test_one_fault_is_one_problem_with_its_remedy(needs, host, said):
+    [problem] = judge(needs, host)
+    assert said in problem
+
+
+def test_every_fault_is_reported_at_once():
+    faults = {"docker": None, "free_gib": 1, "unbindable": {8000: "EADDRINUSE"}}
+    assert len(judge({}, machine("NVIDIA Thor", tailnet=None) | faults)) == 5
+
+
+@pytest.mark.parametrize("docker", [None, DENIED])
+def test_a_dry_run_passes_over_what_the_real_run_would_mend(docker):
+    assert judge({}, machine(tailnet=None) | {"docker": docker}, promised={"docker", "join"}) == []
+
+
+def test_a_dry_run_still_reports_what_no_run_would_mend():
+    host = machine(tailnet=Tailnet("Stopped")) | {"docker": replace(DENIED, compose="")}
+    assert len(judge({}, host, promised={"docker", "join"})) == 2
+
+
+def test_a_port_is_taken_only_while_another_program_holds_it(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        here = {"dir": str(tmp_path), "hf_cache": str(tmp_path / "not/yet"), "runtime": "native", "tailscale": False}
+        needs = replace(NEEDS, **here, port=port, ports=[port])
+        assert survey(needs).unbindable == {port: "EADDRINUSE"}
+        assert survey(replace(needs, held_ports=[port])).unbindable == {}
+    assert survey(needs).unbindable == {}
