@@ -1,0 +1,120 @@
+"""The events that a realtime client sends, and the settings that they change."""
+
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, structs, to_builtins
+
+from sidecars import server
+from sidecars.errors import Refusal
+from sidecars.stt.turns import Detection
+
+MAX_EVENT_BYTES = 15 * 2**20  # as OpenAI's
+RATES = {"24000": 24000, "16000": 16000}
+
+
+class Envelope(Struct, frozen=True, kw_only=True):
+    type: str = ""
+    event_id: Annotated[str, Meta(max_length=512)] | None = None
+
+
+class Append(Struct, frozen=True):
+    audio: bytes
+
+
+class Commit(Struct, frozen=True):
+    pass
+
+
+class Clear(Struct, frozen=True):
+    pass
+
+
+class Format(Struct, frozen=True):
+    type: Literal["audio/pcm"] | None = None
+    rate: int | None = None
+
+
+class Transcription(Struct, frozen=True):
+    language: str | UnsetType | None = UNSET
+
+
+class Input(Struct, frozen=True):
+    format: Format | None = None
+    transcription: Transcription | None = None
+    turn_detection: Detection | UnsetType | None = UNSET
+
+
+class Audio(Struct, frozen=True):
+    input: Input = Input()
+
+
+class Changes(Struct, frozen=True):
+    """Current clients nest their settings under `audio.input`; those of the beta API use the other three fields."""
+
+    audio: Audio = Audio()
+    input_audio_format: Literal["pcm16"] | None = None
+    input_audio_transcription: Transcription | None = None
+    turn_detection: Detection | UnsetType | None = UNSET
+
+
+class Update(Struct, frozen=True):
+    session: Changes
+
+
+Event = Append | Commit | Clear | Update
+EVENTS: dict[str, type[Event]] = {
+    "input_audio_buffer.append": Append,
+    "input_audio_buffer.commit": Commit,
+    "input_audio_buffer.clear": Clear,
+    "session.update": Update,
+}
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    rate: int = 24000
+    language: str | None = None
+    detection: Detection | None = Detection()
+
+    def updated(self, changes: Changes) -> "Settings":
+        settings, nested = self, changes.audio.input
+        if nested.format and nested.format.rate is not None:
+            settings = structs.replace(settings, rate=rate(nested.format.rate))
+        for transcription in (changes.input_audio_transcription, nested.transcription):
+            if transcription and transcription.language is not UNSET:
+                settings = structs.replace(settings, language=transcription.language)
+        for detection in (changes.turn_detection, nested.turn_detection):
+            if detection is not UNSET:
+                settings = structs.replace(settings, detection=detection)
+        return settings
+
+    def describe(self, model: str) -> dict[str, object]:
+        """As the `audio.input` of a session."""
+        return {
+            "format": {"type": "audio/pcm", "rate": self.rate},
+            "transcription": {"model": model, "language": self.language},
+            "turn_detection": self.detection and {"type": "server_vad", **to_builtins(self.detection)},
+        }
+
+
+def rate(typed: str | int) -> int:
+    if str(typed) not in RATES:
+        raise Refusal(f"The sample rate must be {' or '.join(RATES)}.", param="input_sample_rate")
+    return RATES[str(typed)]
+
+
+def envelope(message: str | bytes) -> Envelope:
+    """Read apart from the rest, so that the error for a malformed event can name its `event_id`."""
+    if isinstance(message, bytes):
+        raise Refusal("Send JSON in text frames, with audio as base64 in input_audio_buffer.append.")
+    if len(message) > MAX_EVENT_BYTES:
+        raise Refusal(f"The event is over {MAX_EVENT_BYTES // 2**20} MB. Send the audio in smaller appends.")
+    return server.decode(message, Envelope)
+
+
+def parse(message: str, kind: str) -> Event:
+    if kind not in EVENTS:
+        raise Refusal(f"A transcription session has no event {kind[:80]!r}. Send: {', '.join(EVENTS)}.", param="type")
+    event = server.decode(message, EVENTS[kind])
+    if isinstance(event, Append) and len(event.audio) % 2:
+        raise Refusal("The audio has an odd number of bytes. Send whole PCM16 samples.", param="audio")
+    return event

@@ -1,0 +1,90 @@
+"""The input buffer of a realtime session, which finds where each turn starts and stops."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from sidecars.audio import Samples, join
+from sidecars.stt.vad import FRAME, RATE, SAMPLES_PER_MS, Frame, Vad
+
+LONGEST_TURN = 30 * RATE
+
+Milliseconds = Annotated[int, Meta(ge=0, le=10_000)]
+
+
+class Detection(Struct, frozen=True, kw_only=True):
+    """OpenAI's `turn_detection`."""
+
+    threshold: Annotated[float, Meta(ge=0, le=1)] = 0.5
+    prefix_padding_ms: Milliseconds = 300
+    silence_duration_ms: Milliseconds = 600
+
+
+class Started(Struct, frozen=True):
+    at_ms: int
+
+
+class Stopped(Struct, frozen=True):
+    at_ms: int
+
+
+class Committed(Struct, frozen=True):
+    samples: Samples
+
+
+Change = Started | Stopped | Committed
+
+
+class Turns:
+    """Times count the audio of the whole session, never the clock. As OpenAI's do, they include lead-in and silence."""
+
+    def __init__(self) -> None:
+        self._vad = Vad()
+        self._frames: deque[Samples] = deque()
+        self._position = 0  # of the end of the last frame; it and the silence count samples
+        self._silence = 0
+        self._speaking = False
+
+    @property
+    def buffered(self) -> int:
+        return len(self._frames) * FRAME + self._vad.held
+
+    def append(self, samples: Samples, detection: Detection | None) -> list[Change]:
+        """Without `detection`, audio gathers until it is committed."""
+        changes: list[Change] = []
+        for frame in self._vad.frames(samples):
+            self._frames.append(frame.samples)
+            self._position += FRAME
+            if detection:
+                changes.extend(self._detect(frame, detection))
+        return changes
+
+    def commit(self) -> list[Change]:
+        rest = self._vad.rest()
+        self._frames.append(rest)
+        self._position += len(rest)
+        return list(self._end_turn())
+
+    def _detect(self, frame: Frame, detection: Detection) -> Iterator[Change]:
+        speech = frame.speech >= detection.threshold
+        self._silence = 0 if speech else self._silence + FRAME
+        if not self._speaking:
+            lead_in = detection.prefix_padding_ms * SAMPLES_PER_MS
+            while (len(self._frames) - 2) * FRAME >= lead_in:
+                self._frames.popleft()
+            if speech:
+                self._speaking = True
+                yield Started((self._position - len(self._frames) * FRAME) // SAMPLES_PER_MS)
+        elif (len(self._frames) + 1) * FRAME > LONGEST_TURN or (
+            not speech and self._silence >= detection.silence_duration_ms * SAMPLES_PER_MS
+        ):
+            yield from self._end_turn()
+
+    def _end_turn(self) -> Iterator[Change]:
+        if self._speaking:
+            yield Stopped(self._position // SAMPLES_PER_MS)
+        yield Committed(join(self._frames))
+        self._frames.clear()
+        self._speaking = False
