@@ -1,0 +1,123 @@
+"""The routes, and what every request passes through."""
+
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiohttp import web
+from msgspec import Struct
+
+from gateway import access, inference, reports
+from gateway.errors import ApiError, bad_request
+from gateway.realtime import realtime
+from gateway.state import Call, Gateway, json_reply, request_id
+from gateway.telemetry import log
+
+
+class Route(Struct, frozen=True):
+    method: str
+    handler: Callable[[Call], Awaitable[web.StreamResponse]]
+    keyed: bool = True
+    counted: bool = False  # in the metrics
+
+
+generate = Route("POST", partial(inference.by_model, "generate"), counted=True)
+rerank = Route("POST", partial(inference.by_model, "rerank"), counted=True)
+one_model = Route("GET", reports.model)
+ROUTES = {
+    "/v1/chat/completions": generate,
+    "/v1/completions": generate,
+    "/v1/responses": generate,
+    "/v1/messages": generate,
+    "/v1/messages/count_tokens": generate,
+    "/v1/embeddings": Route("POST", partial(inference.by_model, "embed"), counted=True),
+    "/v1/rerank": rerank,
+    "/v1/score": rerank,
+    "/v1/audio/transcriptions": Route("POST", inference.transcription, counted=True),
+    "/v1/audio/speech": Route("POST", inference.speech, counted=True),
+    "/v1/realtime": Route("GET", realtime, counted=True),
+    "/v1/models": Route("GET", reports.models),
+    "/v1/models/supported": Route("GET", reports.supported),
+    "/status": Route("GET", reports.status),
+    "/metrics": Route("GET", reports.metrics),
+    "/health": Route("GET", reports.health, keyed=False),
+    "/capabilities": Route("GET", reports.capabilities, keyed=False),
+    **dict.fromkeys(reports.PAGE_FILES, Route("GET", reports.page, keyed=False)),
+}
+
+
+class Connection(web.RequestHandler):
+    __slots__ = ()
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        """aiohttp would answer broken HTTP in plain text, and log the bytes, which may hold a key."""
+        error = bad_request("The request is not valid HTTP, has too long a header, or is not in gzip or deflate.")
+        response = json_reply({"error": error.fields}, error.status, {"X-Request-Id": request_id()})
+        response.force_close()
+        return response
+
+
+class Server(web.Server):
+    """aiohttp's low-level server: a dict routes faster than an Application, and leaves `Expect` until after the key."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        super().__init__(partial(_serve, gateway), handler_cancellation=True)
+
+    def __call__(self) -> Connection:
+        return Connection(self, loop=asyncio.get_running_loop(), access_log=None)  # type: ignore[arg-type]
+
+
+async def _serve(gateway: Gateway, request: web.BaseRequest) -> web.StreamResponse:
+    call, path = Call(gateway, request), request.path
+    route = ROUTES.get(path) or (one_model if path.startswith("/v1/models/") else None)
+    gateway.open_requests += 1
+    try:
+        response = await _answer(call, route)
+        if not response.prepared:
+            await call.begin(response)
+        await response.write_eof()
+        return response
+    except (asyncio.CancelledError, ConnectionError):
+        if not isinstance(call.response, web.WebSocketResponse):
+            call.outcome = "hung_up"
+        request.protocol.force_close()
+        raise asyncio.CancelledError from None
+    finally:
+        gateway.open_requests -= 1
+        call.record(route is not None and route.counted)
+
+
+async def _answer(call: Call, route: Route | None) -> web.StreamResponse:
+    try:
+        return await _dispatch(call, route)
+    except ApiError as error:
+        call.outcome = error.code
+        return json_reply({"error": error.fields}, error.status, error.headers)
+    except ConnectionError:
+        raise
+    except Exception as fault:
+        # The frames only: an exception's text may quote a prompt.
+        log(f"{type(fault).__name__} in id={call.id}\n{''.join(traceback.format_tb(fault.__traceback__))}")
+        if call.response is not None:
+            raise ConnectionAbortedError from fault
+        bug = ApiError(500, "internal_error", "This is a bug in lobes. Please report it, with the gateway's log.")
+        return json_reply({"error": bug.fields}, bug.status)
+
+
+def _dispatch(call: Call, route: Route | None) -> Awaitable[web.StreamResponse]:
+    request = call.request
+    if (origin := request.headers.get("Origin")) is not None and (allowed := access.cors(request, call.config, origin)):
+        call.headers |= allowed
+        if request.method == "OPTIONS":
+            return access.preflight(request)
+    if route is None or route.keyed:
+        call.key = access.authenticate(request, call.config)
+    if route is None:
+        message = "No such route. An OpenAI client's base URL ends in /v1; GET /capabilities gives each role's path."
+        raise ApiError(404, "not_found", message)
+    if request.method != route.method and (request.method, route.method) != ("HEAD", "GET"):
+        raise ApiError(405, "method_not_allowed", f"This route takes {route.method}.", {"Allow": route.method})
+    return route.handler(call)

@@ -1,0 +1,118 @@
+"""Reading a request's body, within the limits on its size and on the memory that all bodies hold together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from aiohttp import HttpVersion11, web
+from aiohttp.http import HttpProcessingError
+
+from gateway.catalog import Settings
+from gateway.errors import ApiError, bad_request
+
+MB = 2**20
+MAX_UPLOAD = 1024 * MB
+MAX_REPLAY = 8 * MB
+UNCOUNTED = 64 * 1024  # so that large bodies never crowd out small ones
+SILENCE = 60  # seconds for which a caller that stopped sending may keep its share
+
+
+class Buffers:
+    """The bytes of request bodies that the gateway holds now."""
+
+    held = 0
+
+
+class Intake:
+    """One request's body, and its share of the buffers."""
+
+    __slots__ = ("_buffers", "_kept", "_request", "_settings", "_share", "_size", "replayable")
+
+    def __init__(self, request: web.BaseRequest, settings: Settings, buffers: Buffers) -> None:
+        self._request, self._settings, self._buffers = request, settings, buffers
+        self._kept: list[bytes] = []
+        self._share = self._size = 0
+        self.replayable = True
+
+    @property
+    def length(self) -> int | None:
+        """The body's size, where it is known before it is read."""
+        return None if "Content-Encoding" in self._request.headers else self._request.content_length
+
+    async def whole(self) -> bytes:
+        limit = min(self._settings.max_body_mb, self._settings.max_buffered_mb) * MB
+        self._admit(self._request.content_length or 0, limit)
+        await self._invite()
+        while chunk := await self._read():
+            self._admit(self._size, limit)
+            self._kept.append(chunk)
+        data = b"".join(self._kept)
+        self._kept.clear()
+        return data
+
+    def expect_upload(self) -> None:
+        if max(self._size, self._request.content_length or 0) > MAX_UPLOAD:
+            raise ApiError(413, "body_too_large", "An upload may be 1 GB at most. Compress the recording, or split it.")
+
+    async def stream(self) -> AsyncIterator[bytes]:
+        """Pass an upload on as it arrives. A short one is also kept, so that another replica can be given it."""
+        if not self._size:
+            await self._invite()
+        for chunk in self._kept.copy():
+            yield chunk
+        while chunk := await self._read():
+            self.expect_upload()
+            if self.replayable and self._size <= MAX_REPLAY and self._reserve(self._size):
+                self._kept.append(chunk)
+            else:
+                self.close()
+            yield chunk
+
+    def close(self) -> None:
+        self._buffers.held -= self._share
+        self._kept.clear()
+        self._share, self.replayable = 0, False
+
+    async def _invite(self) -> None:
+        """curl waits for leave before it sends a large body."""
+        request = self._request
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.version == HttpVersion11:
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    async def _read(self) -> bytes:
+        content = self._request.content
+        try:
+            chunk = content.read_nowait()
+            if not chunk and not content.is_eof():
+                async with asyncio.timeout(SILENCE):
+                    chunk = await content.readany()
+        except TimeoutError:
+            raise ApiError(
+                408, "request_timeout", f"The body stopped arriving for {SILENCE} s. Send it again."
+            ) from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise bad_request("The body does not match its Content-Encoding or Transfer-Encoding.") from None
+        self._size += len(chunk)
+        return chunk
+
+    def _admit(self, size: int, limit: float) -> None:
+        settings = self._settings
+        if size > limit:
+            setting = "max_body_mb" if settings.max_body_mb <= settings.max_buffered_mb else "max_buffered_mb"
+            message = f"The body is over {limit / MB:g} MB. Send less, or raise lobes_gateway.{setting}."
+            raise ApiError(413, "body_too_large", message)
+        if not self._reserve(size):
+            message = (
+                f"The bodies that the gateway holds would pass {settings.max_buffered_mb:g} MB with this one. "
+                "Retry shortly, or raise lobes_gateway.max_buffered_mb."
+            )
+            raise ApiError(503, "buffers_full", message, {"Retry-After": str(settings.retry_after)})
+
+    def _reserve(self, size: int) -> bool:
+        more = size - self._share
+        if more <= 0 or size <= UNCOUNTED:
+            return True
+        if self._buffers.held + more > self._settings.max_buffered_mb * MB:
+            return False
+        self._buffers.held += more
+        self._share = size
+        return True

@@ -1,0 +1,137 @@
+"""`lobes-gateway`: the process from start to drain."""
+
+import argparse
+import asyncio
+import gc
+import math
+import resource
+import signal
+import sys
+import time
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import uvloop
+
+from gateway import __version__, telemetry
+from gateway.app import Server
+from gateway.config import Folder
+from gateway.errors import Fatal
+from gateway.handover import Offer, find_predecessor
+from gateway.listen import Listeners
+from gateway.state import Gateway
+
+WATCH_INTERVAL = 0.2
+IDLE_GRACE = 10  # seconds that a replaced gateway, once told to stop, still gives to idle connections
+
+
+class Process:
+    def __init__(self, folder: Folder, name: str | None) -> None:
+        self.gateway = Gateway(folder, name)
+        self.server = Server(self.gateway)
+        self.listeners = Listeners(self.server, folder.config.catalog.listen, folder.config.catalog.port)
+        self.leaving = asyncio.Event()
+        self.replaced = False
+        self.deadline = self.idle_deadline = math.inf
+
+    async def run(self, handover: Path | None) -> None:
+        gateway, loop = self.gateway, asyncio.get_running_loop()
+        async with AsyncExitStack() as stack:
+            stack.callback(telemetry.flush)
+            stack.push_async_callback(gateway.client.close)
+            stack.callback(gateway.probes.stop)
+            gateway.probes.restart(gateway.folder.config)
+            stack.callback(asyncio.create_task(self._watch()).cancel)
+            loop.add_signal_handler(signal.SIGTERM, self._on_signal)
+            loop.add_signal_handler(signal.SIGINT, self._on_interrupt)
+            # Else the first callers would be told that nothing is ready.
+            await gateway.probes.first_round(seconds=1)
+            if self.leaving.is_set():
+                return
+            if handover:
+                await self._take_over(handover, stack)
+            else:
+                await self.listeners.open([])
+            await self.leaving.wait()
+            await self._drain()
+
+    async def _take_over(self, path: Path, stack: AsyncExitStack) -> None:
+        offer = Offer(path)
+        stack.callback(offer.close)
+        predecessor = self.gateway.predecessor = find_predecessor(path)
+        await self.listeners.open(predecessor.sockets if predecessor else [])
+        offer.publish()
+        if predecessor:
+            await predecessor.dismiss()
+        offering = offer.serve(self.listeners.sockets.values, self._on_replaced, self._in_flight)
+        stack.callback(asyncio.create_task(offering).cancel)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL)
+            self.gateway.refresh()
+
+    async def _in_flight(self) -> dict[str, int]:
+        # The count is final only if this gateway has seen the marks that its successor has.
+        self.gateway.refresh()
+        return await self.gateway.in_flight()
+
+    def _on_replaced(self) -> None:
+        self.replaced = True
+        self._leave("A new gateway has taken over.")
+
+    def _on_signal(self) -> None:
+        # Closing an idle connection races with its next request. That matters only while the port stays open.
+        self.idle_deadline = min(self.idle_deadline, time.monotonic() + (IDLE_GRACE if self.replaced else 0))
+        self._leave("Told to stop.")
+
+    def _on_interrupt(self) -> None:
+        if self.leaving.is_set():
+            self.deadline = 0
+        self._on_signal()
+
+    def _leave(self, why: str) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + self.gateway.folder.config.settings.drain_timeout)
+        self.gateway.draining = True
+        self.listeners.close()
+        self.leaving.set()
+        telemetry.log(f"{why} Finishing {self.gateway.open_requests} open requests.")
+
+    async def _drain(self) -> None:
+        gateway, server = self.gateway, self.server
+        self.listeners.close()
+        while time.monotonic() < self.deadline:
+            await asyncio.sleep(0.1)
+            patient = time.monotonic() < self.idle_deadline
+            if not gateway.open_requests and not patient:
+                for connection in server.connections:
+                    connection.force_close()  # which still sends what is buffered
+            # Our successor hears of our predecessor's requests only through us.
+            if not server.connections and not (self.replaced and any((await gateway.in_flight()).values())):
+                return
+        telemetry.log(f"Cutting off {gateway.open_requests} open requests.")
+        await server.shutdown(0.1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="lobes-gateway", description="Serve a host's roles, in the foreground.")
+    parser.add_argument("config", type=Path, metavar="CONFIG_DIR", help="HOST/config, as `lobesctl render` writes it")
+    parser.add_argument("--handover", type=Path, metavar="SOCKET", help="take the port from the gateway at this socket")
+    parser.add_argument("--name", help="shown as `instance` in /status")
+    parser.add_argument("--version", action="version", version=__version__)
+    options = parser.parse_args()
+    # Each stream takes two descriptors, and the usual soft limit is 1024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    async def serve() -> None:
+        process = Process(Folder(options.config.absolute()), options.name)
+        # What exists by now lives for ever, so collections need not walk it.
+        gc.freeze()
+        await process.run(options.handover and options.handover.absolute())
+
+    try:
+        uvloop.run(serve())
+    except Fatal as fault:
+        sys.exit(f"lobes-gateway: {fault}")
