@@ -1,0 +1,54 @@
+"""The planner: a pure function from the variables of every host to the plan of every host, or to every error."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from gateway.catalog import Catalog
+from lobesctl.errors import Refusal
+from lobesctl.planner.catalog import Mesh
+from lobesctl.planner.host import Host, plan_host
+from lobesctl.planner.network import dialled
+from lobesctl.planner.services import Service, plan_services
+from lobesctl.planner.warnings import warnings
+
+
+class HostPlan(Host, frozen=True, kw_only=True):
+    catalog: Catalog
+
+    @property
+    def services(self) -> tuple[Service, ...]:
+        return plan_services(self.settings, self.card, self.lanes)
+
+    @property
+    def forwards_to(self) -> tuple[str, ...]:
+        """The peers whose keys this host needs."""
+        routes = self.catalog.routes.values()
+        return tuple(dict.fromkeys(peer.host for route in routes if route.proxy for peer in route.peers))
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    hosts: dict[str, HostPlan]
+    warnings: tuple[str, ...]
+
+
+def plan(inventory: Mapping[str, Mapping[str, Any]]) -> Plan:
+    """Plan the hosts of the `lobes` group, given in inventory order. Raises `Refusal`."""
+    problems: dict[str, list[str]] = {name: [] for name in inventory}
+    drafts = {name: plan_host(name, given, len(inventory) == 1, problems[name]) for name, given in inventory.items()}
+    hosts = [host for host in drafts.values() if host]
+    _check_origins(hosts, problems)
+    mesh = Mesh(drafts)
+    plans = {host.name: HostPlan(**asdict(host), catalog=mesh.catalog(host, problems[host.name])) for host in hosts}
+    if any(problems.values()):
+        raise Refusal([f"{name}: {problem}" for name, found in problems.items() for problem in dict.fromkeys(found)])
+    return Plan(hosts=plans, warnings=warnings(hosts, mesh))
+
+
+def _check_origins(hosts: list[Host], problems: Mapping[str, list[str]]) -> None:
+    owners: dict[tuple[str, int], str] = {}
+    for host in hosts:
+        if host.origin and (owner := owners.setdefault(dialled(host.origin), host.name)) != host.name:
+            problems[host.name].append(f"lobes_origin {host.origin} is also that of {owner}. Give each host its own.")

@@ -1,0 +1,83 @@
+"""Where a gateway listens, and the URLs that others dial."""
+
+import ipaddress
+import re
+from urllib.parse import SplitResult, urlsplit
+
+from msgspec.structs import replace
+
+from lobesctl.errors import nearest
+from lobesctl.planner.data import shipped
+from lobesctl.planner.settings import Settings
+
+LOOPBACK = "127.0.0.1"
+NAMED_ADDRESSES = ("tailnet", "docker")
+LANE_PORT_OFFSET = 100
+
+
+def split_url(url: str) -> SplitResult | None:
+    """The parts of a plain http or https URL, or None if it is anything else."""
+    try:
+        parts = urlsplit(url)
+        plain = parts.scheme in ("http", "https") and parts.port != 0 and not (parts.query or parts.fragment)
+    except ValueError:
+        return None
+    named = re.fullmatch(r"[\w.:-]+", parts.hostname or "") and "@" not in parts.netloc and " " not in url
+    return parts if plain and named else None
+
+
+def dialled(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return (parts.hostname or "").rstrip("."), parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def with_network(host: str, settings: Settings, lone_and_local: bool, problems: list[str]) -> Settings:
+    """Fill in origin, listen, lane_port and tailscale."""
+    origin = _origin(host, settings, lone_and_local, problems)
+    private = origin is None or is_loopback(dialled(origin)[0])
+    listen = _listen(settings.listen or ([] if private else ["tailnet"]), problems)
+
+    lane_port = settings.lane_port or settings.port + LANE_PORT_OFFSET
+    lane_ports = range(lane_port, lane_port + len(shipped().slots))
+    if settings.port in lane_ports or lane_ports[-1] > 65535:
+        problems.append(
+            f"lanes need the ports {lane_ports[0]} to {lane_ports[-1]}, which must be below 65536 and leave out "
+            "lobes_port. Set lobes_lane_port to another first port."
+        )
+    tailscale = "tailnet" in listen if settings.tailscale is None else settings.tailscale
+    return replace(settings, origin=origin, listen=listen, lane_port=lane_port, tailscale=tailscale)
+
+
+def _origin(host: str, settings: Settings, lone_and_local: bool, problems: list[str]) -> str | None:
+    example = f"http://{host}.YOUR-TAILNET.ts.net:{settings.port}"
+    if settings.origin is None:
+        if lone_and_local:
+            return f"http://{LOOPBACK}:{settings.port}"
+        problems.append(f"lobes_origin is missing. Set it to the URL that peers and clients dial, as in {example}.")
+        return None
+    origin = settings.origin.rstrip("/")
+    if (parts := split_url(origin)) is None or parts.path:
+        problems.append(f"lobes_origin must be http or https, a host and a port, with no path, as in {example}.")
+        return None
+    return origin
+
+
+def _listen(given: tuple[str, ...] | list[str], problems: list[str]) -> tuple[str, ...]:
+    addresses = [LOOPBACK if address.lower() == "localhost" else address.lower() for address in given]
+    for address in addresses:
+        if address not in NAMED_ADDRESSES:
+            try:
+                ipaddress.ip_address(address)
+            except ValueError:
+                problems.append(f"lobes_listen '{address}' is no IP address. {nearest(address, NAMED_ADDRESSES)}")
+    # A deploy verifies lanes over loopback, and the wildcard cannot be bound beside another IPv4 address.
+    if "0.0.0.0" in addresses:
+        return ("0.0.0.0", *(address for address in addresses if ":" in address))
+    return tuple(dict.fromkeys([LOOPBACK, *addresses]))

@@ -1,0 +1,89 @@
+"""The `lobes_` variables of one host, typed. docs/inventory.md says what each means."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from lobesctl.planner.coerce import SECRET, VERBATIM, WORDS, coerce
+from lobesctl.planner.data import shipped
+
+PREFIX = "lobes_"
+
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Secret = Annotated[str, SECRET]
+Words = Annotated[tuple[Annotated[str, VERBATIM], ...], WORDS]
+
+
+class LaneSettings(Struct, frozen=True, kw_only=True):
+    model: str | None = None
+    served_name: str | None = None
+    context: Annotated[int, Meta(ge=1)] | None = None
+    gpu_memory_utilization: Annotated[float, Meta(ge=0.001, le=1)] | None = None
+    tool_parser: str | None = None
+    image: str | None = None
+    args: Words = ()
+    env: dict[str, Annotated[str, VERBATIM]] = {}
+    url: str | None = None
+    api_key: Secret | None = None
+    enabled: bool | None = None
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """Those that default to None here are filled in by the planner, if they apply."""
+
+    card: str | None = None
+    shape: str | None = None
+    audio: bool = False
+    lanes: dict[str, LaneSettings] = {}
+    models: dict[str, dict[str, Any]] = {}
+    cards: dict[str, dict[str, Any]] = {}
+    shapes: dict[str, dict[str, Any]] = {}
+
+    origin: str | None = None
+    port: Port
+    lane_port: Port | None = None
+    listen: tuple[str, ...] = ()
+    proxy: bool | tuple[str, ...] = False
+    peers: dict[str, tuple[str, ...]] = {}
+    gateway: dict[str, Any] = {}
+
+    auth: bool = True
+    api_key: Secret | None = None
+    client_keys: Annotated[dict[str, Secret], SECRET] = {}
+
+    runtime: Literal["docker", "native"]
+    dir: str
+    boot: bool = True
+    drop_caches: bool | None = None
+    serial: Annotated[int, Meta(ge=1)]
+    start_timeout: Annotated[float, Meta(ge=1)]
+
+    hf_token: Secret | None = None
+    hf_cache: str
+    voices: str | None = None
+    vllm_image: str | None = None
+    python_image: str
+    pip_args: Words = ()
+    wheelhouse: str | None = None
+
+    tailscale: bool | None = None
+    tailscale_auth_key: Secret | None = None
+    tailscale_args: Words = ()
+    tunnel_token: Secret | None = None
+    tunnel_hostname: str | None = None
+    tunnel_image: str
+
+    @property
+    def tunnel(self) -> bool:
+        return bool(self.tunnel_token or self.tunnel_hostname)
+
+
+def is_ours(variable: str) -> bool:
+    return variable.lower().startswith(PREFIX)
+
+
+def read_settings(variables: Mapping[str, Any], problems: list[str]) -> Settings:
+    """A value that cannot be read is reported, and its default stands in so that planning can find more."""
+    given = {name[len(PREFIX) :]: value for name, value in variables.items() if is_ours(name)}
+    return coerce(given, Settings, PREFIX, problems, base=shipped().defaults)
