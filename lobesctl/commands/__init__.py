@@ -1,0 +1,1 @@
+"""The subcommands. `lobesctl.cli` lists them."""

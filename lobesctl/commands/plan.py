@@ -1,0 +1,86 @@
+"""`lobesctl plan`."""
+
+import click
+from rich.table import Table
+
+from lobesctl.fleet import load
+from lobesctl.options import Source, json_option, reads_inventory
+from lobesctl.output import notice, out, say, say_json, table
+from lobesctl.planner import HostPlan
+from lobesctl.planner.data import shipped
+from lobesctl.planner.lanes import LanePlan
+
+HOSTS_ACROSS = 4  # keeps the table of roles within 80 columns
+
+
+@click.command()
+@reads_inventory
+@json_option
+def plan(source: Source, as_json: bool) -> None:
+    """Show what each host would run. Contacts nothing."""
+    fleet = load(source)
+    hosts = fleet.hosts
+    if as_json:
+        say_json({"hosts": {host.name: _summary(host) for host in hosts}, "warnings": fleet.plan.warnings})
+        return
+    for start in range(0, len(hosts), HOSTS_ACROSS):
+        out.print(_roles(hosts[start : start + HOSTS_ACROSS]))
+        say()
+    say("\n\n".join(map(_memory, hosts)))
+    for warning in fleet.plan.warnings:
+        notice(f"warning: {warning}")
+
+
+def _roles(hosts: list[HostPlan]) -> Table:
+    roles = table("role", *(host.name for host in hosts))
+    for role in shipped().roles:
+        roles.add_row(role, *(_place(host, role) for host in hosts))
+    return roles
+
+
+def _place(host: HostPlan, role: str) -> str:
+    if lane := host.lanes.get(role):
+        return "adopted" if lane.adopted else "here"
+    if route := host.catalog.routes.get(role):
+        more = f" +{len(route.peers) - 1}" if route.proxy and len(route.peers) > 1 else ""
+        return f"{'via' if route.proxy else 'see'} {route.peers[0].host}{more}"
+    return "off" if role in host.switched_off else "-"
+
+
+def _memory(host: HostPlan) -> str:
+    card, total = host.card, sum(lane.share for lane in host.lanes.values())
+    heading = f"{host.name} ({card.name}, {host.shape.name})"
+    if card.ceiling:
+        size = f", {total * card.memory_gib:.0f} of {card.memory_gib:.0f} GiB" if card.memory_gib else ""
+        heading += f": {total:.2f} of memory{size}, ceiling {card.ceiling:.2f}"
+    width = max((len(lane.served.id) for lane in host.lanes.values()), default=0)
+    return "\n".join([heading, *(_lane(lane, width) for lane in host.lanes.values())])
+
+
+def _lane(lane: LanePlan, width: int) -> str:
+    budget = f"{lane.share:.2f} {'measured' if lane.measured else 'declared'}" if lane.share else ""
+    model = f"{lane.served.id:{width}} {lane.served.context or '':>6}"
+    return f"  {lane.name:8} {model} {'adopted' if lane.adopted else budget}".rstrip()
+
+
+def _summary(host: HostPlan) -> dict[str, object]:
+    return {
+        "card": host.card.name,
+        "shape": host.shape.name,
+        "origin": host.origin,
+        "ceiling": host.card.ceiling,
+        "lanes": {
+            lane.name: {
+                "model": lane.served.id,
+                "context": lane.served.context,
+                "memory": round(lane.share, 4),
+                "measured": lane.measured,
+                "adopted": lane.adopted,
+            }
+            for lane in host.lanes.values()
+        },
+        "peers": {
+            role: {"hosts": [peer.host for peer in route.peers], "proxied": route.proxy}
+            for role, route in host.catalog.routes.items()
+        },
+    }

@@ -1,0 +1,115 @@
+"""Read the `lobes` group with Ansible itself, so that lobesctl and a bare playbook see the same values."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.errors import AnsibleError
+from ansible.utils.vars import transform_to_native_types
+from msgspec import Struct
+
+from lobesctl.errors import Failure, Refusal, nearest
+from lobesctl.options import Source
+from lobesctl.planner.settings import is_ours
+from lobesctl.project import PLAYBOOKS
+
+GROUP = "lobes"
+CONNECTION_VARIABLES = (
+    "ansible_connection",
+    "ansible_host",
+    "ansible_port",
+    "ansible_user",
+    "ansible_private_key_file",
+    "ansible_ssh_private_key_file",
+    "ansible_ssh_common_args",
+    "ansible_ssh_extra_args",
+    "ansible_host_key_checking",
+    "ansible_python_interpreter",
+)
+
+
+class Inventory(Struct, frozen=True, kw_only=True):
+    sources: tuple[str, ...]
+    hosts: dict[str, dict[str, Any]]  # the lobes_ and connection variables of each, with Jinja and Vault resolved
+    selected: tuple[str, ...]
+
+    @property
+    def folder(self) -> Path:
+        """Where keys and voices are kept."""
+        first = Path(self.sources[0])
+        return first if first.is_dir() else first.parent
+
+
+def read(source: Source) -> Inventory:
+    # Importing this checks the terminal, which only the command line should do, not a playbook's plugin.
+    from ansible.cli.inventory import InventoryCLI
+    from ansible.vars.hostvars import HostVars
+
+    sources = _sources(source)
+    cli = InventoryCLI(["ansible-inventory", "--list", f"--playbook-dir={PLAYBOOKS}", *arguments(source, sources)])
+    try:
+        cli.parse()
+        super(InventoryCLI, cli).run()  # loads the plugins, and lists nothing
+        loader, manager, variables = cli._play_prereqs()
+        groups = manager.get_groups_dict()
+        hosts = group_variables(groups, HostVars(manager, variables, loader), sources)
+        manager.subset(source.limit)
+        selected = tuple(host.name for host in manager.get_hosts(GROUP))
+    except AnsibleError as error:
+        raise Failure(f"Ansible cannot read {', '.join(sources)}: {error}") from None
+    if not selected:
+        raise Failure(f"-l {source.limit} matches no host of the group {GROUP}. {nearest(str(source.limit), hosts)}")
+    return Inventory(sources=sources, hosts=hosts, selected=selected)
+
+
+def arguments(source: Source, sources: Sequence[str]) -> list[str]:
+    """What an Ansible command needs to see the same inventory."""
+    return [
+        *(f"--inventory={path}" for path in sources),
+        *(f"--extra-vars={variables}" for variables in source.extra_vars),
+        *(f"--vault-id={identity}" for identity in source.vault_ids),
+    ]
+
+
+def group_variables(
+    groups: Mapping[str, Sequence[str]], hostvars: Mapping[str, Mapping[str, Any]], sources: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    if not groups.get(GROUP):
+        others = [name for name in groups if name not in ("all", "ungrouped", GROUP)]
+        found = f" It has only: {', '.join(others)}." if others else ""
+        raise Failure(f"{', '.join(sources)} has no host in the group '{GROUP}'.{found} `lobesctl init` writes one.")
+    hosts: dict[str, dict[str, Any]] = {}
+    problems = []
+    for host in map(str, groups[GROUP]):
+        variables, hosts[host] = hostvars[host], {}
+        for name in variables:
+            if is_ours(name) or name in CONNECTION_VARIABLES:
+                try:
+                    hosts[host][str(name)] = transform_to_native_types(variables[name], redact=False)
+                except AnsibleError as error:
+                    problems.append(f"{host}: {name} cannot be resolved: {error}")
+    if problems:
+        raise Refusal(problems)
+    return hosts
+
+
+def default_path() -> Path:
+    return Path("~/.config/lobes/hosts.yml").expanduser()
+
+
+def _sources(source: Source) -> tuple[str, ...]:
+    configured, origin = constants.config.get_config_value_and_origin("DEFAULT_HOST_LIST")
+    if source.inventory:
+        paths = source.inventory
+    elif from_environment := os.environ.get("LOBES_INVENTORY"):
+        paths = (from_environment,)
+    elif origin != "default" or (not default_path().exists() and Path(configured[0]).exists()):
+        paths = configured
+    else:
+        paths = (str(default_path()),)
+    for path in paths:
+        if not Path(path).expanduser().exists():
+            raise Failure(f"there is no inventory at {path}. `lobesctl init` writes one, and -i picks another.")
+    return tuple(str(Path(path).expanduser().absolute()) for path in paths)

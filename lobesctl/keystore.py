@@ -1,0 +1,59 @@
+"""The keys that this controller generated, in `.secrets/keys.json` beside the inventory."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from lobesctl.errors import Failure
+
+DEFAULT_CLIENT = "default"
+
+
+class Store(Struct, kw_only=True):
+    """Each entry is the current key, then any that an unfinished rotation is replacing."""
+
+    version: Literal[1] = 1
+    hosts: dict[str, list[str]] = {}
+    clients: dict[str, list[str]] = {}
+
+
+def new_key() -> str:
+    return f"lobes-{secrets.token_urlsafe(32)}"
+
+
+def path(folder: Path) -> Path:
+    return folder / ".secrets" / "keys.json"
+
+
+def read(folder: Path) -> Store:
+    try:
+        return msgspec.json.decode(path(folder).read_bytes(), type=Store)
+    except FileNotFoundError:
+        return Store()
+    except msgspec.DecodeError as error:
+        raise Failure(f"{path(folder)} is unreadable ({error}). Move it away, and run `lobesctl keys pull`.") from None
+
+
+@contextmanager
+def edit(folder: Path) -> Iterator[Store]:
+    """Change the store under a lock. It is replaced whole, so an interruption loses no key."""
+    target = path(folder)
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with target.with_name(".gitignore").open("w") as lock:
+        lock.write("*\n")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        store = read(folder)
+        yield store
+        draft = target.with_suffix(".new")
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(store)))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)

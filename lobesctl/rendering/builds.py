@@ -1,0 +1,63 @@
+"""What a service runs in. Each image and virtualenv is named by its content, so an unchanged one is never made twice."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from lobesctl.planner.data import shipped
+from lobesctl.planner.settings import Settings
+from lobesctl.project import PACKAGES
+from lobesctl.rendering.templates import render
+
+
+class Build(Struct, frozen=True, kw_only=True):
+    image: str | None = None  # under docker
+    virtualenv: str | None = None  # under native
+    folder: str | None = None  # holds `files`: the source, and the Dockerfile or the requirements
+    files: dict[str, bytes] = {}
+
+
+def digest(files: Mapping[str, bytes]) -> str:
+    summed = hashlib.sha256()
+    for name, content in sorted(files.items()):
+        summed.update(f"{name}\0{len(content)}\0".encode() + content)
+    return summed.hexdigest()[:12]
+
+
+@cache
+def source(folder: Path) -> dict[str, bytes]:
+    """The files of a package, by their path from its parent."""
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
+    return {path.relative_to(folder.parent).as_posix(): path.read_bytes() for path in paths}
+
+
+def pip_arguments(settings: Settings) -> tuple[str, ...]:
+    return (*(["--no-index"] if settings.wheelhouse else []), *settings.pip_args)
+
+
+def build(name: str, settings: Settings) -> Build:
+    environment = shipped().environments[name]
+    files = dict(source(PACKAGES / environment.package)) if environment.package else {}
+    requirements = f"{environment.package}/{environment.requirements}"
+
+    if settings.runtime == "native":
+        pins = files.get(requirements, b"") + "".join(f"{pin}\n" for pin in environment.pins).encode()
+        virtualenv = f"envs/{name}-{digest({'pins': pins, 'pip': repr(settings.pip_args).encode()})}"
+        files["requirements.txt"] = pins
+        return Build(virtualenv=virtualenv, folder=f"build/{name}-{digest(files)}", files=files)
+
+    base = settings.python_image if environment.base == "python" else settings.vllm_image or shipped().vllm_image
+    if environment.dockerfile is None:
+        return Build(image=base)
+    files["Dockerfile"] = render(
+        f"Dockerfile.{environment.dockerfile}.j2",
+        base=base,
+        pip=list(pip_arguments(settings)),
+        package=environment.package,
+        requirements=requirements,
+    )
+    tag = digest(files)
+    return Build(image=f"lobes-{name}:{tag}", folder=f"build/{name}-{tag}", files=files)

@@ -1,0 +1,47 @@
+"""The Jinja environment, with one quoting filter for each format that users' text is printed into."""
+
+import json
+import re
+import shlex
+from functools import cache
+
+import jinja2
+
+from lobesctl.project import TEMPLATES
+
+
+def render(template: str, **values: object) -> bytes:
+    return _environment().get_template(template).render(values).encode()
+
+
+def compose_value(value: object) -> str:
+    """JSON is YAML, and Compose interpolates every `$` that is not doubled."""
+    return json.dumps(value, ensure_ascii=False).replace("$", "$$")
+
+
+def compose_path(path: str) -> str:
+    return f'"${{LOBES_HOME}}{compose_value(path[1:])[1:]}' if path.startswith("~/") else compose_value(path)
+
+
+def supervisor_word(word: str) -> str:
+    """supervisord cuts a line at ` #` or ` ;`, then expands `%`, and then splits it as a shell would."""
+    quoted = re.sub(r"(?<=\s)(?=[#;])", "''", shlex.quote(word))
+    return quoted.replace("%", "%%").replace("\n", "%(ENV_LOBES_NEWLINE)s")
+
+
+def supervisor_path(path: str) -> str:
+    return f'"%(ENV_HOME)s"{supervisor_word(path[1:])}' if path.startswith("~/") else supervisor_word(path)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    filters = (compose_value, compose_path, supervisor_word, supervisor_path)
+    environment.filters |= {function.__name__: function for function in filters}
+    return environment
