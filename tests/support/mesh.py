@@ -1,0 +1,213 @@
+"""Real gateways on loopback, planned from inventory variables, in front of fake engines.
+
+    with Mesh(tmp_path, Host("spark", "spark-lobe", ["cortex"], lobes_api_key="k")) as mesh:
+        assert mesh["spark"].chat("cortex").speaker == "spark/cortex"
+
+`mesh.inventory` is a file for `lobesctl -i`. A lane that is not listed stays in the plan, and never answers.
+"""
+
+import http.client
+import json
+import random
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import msgspec
+import yaml
+
+from gateway.catalog import Keys, Marks
+from lobesctl.planner import plan
+from tests.support.lane import Exchange, Lane
+
+CHAT = "/v1/chat/completions"
+_handed_out = set()
+
+
+def free_port():
+    """A port below the ephemeral range, so that no outgoing connection takes it meanwhile.
+
+    It is never 100 to 109 above another, where the plan puts that host's lanes.
+    """
+    draw = random.SystemRandom()
+    while True:
+        port = draw.randrange(10000, 20000, 200) + draw.randrange(90)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            if port not in _handed_out:
+                _handed_out.add(port)
+                return port
+
+
+def eventually(condition, within=30):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + within
+    while time.monotonic() < deadline:
+        with suppress(ConnectionError):
+            if value := condition():
+                return value
+        time.sleep(0.03)
+    raise AssertionError(f"not so after {within} s")
+
+
+def chat_body(model, content="hi", **more):
+    return {**({} if model is None else {"model": model}), "messages": [{"role": "user", "content": content}], **more}
+
+
+class Host:
+    """One inventory host. Its `lanes` are adopted fake engines, each of which says `HOST/LANE`."""
+
+    def __init__(self, name, shape, lanes=(), card="spark", gateway=None, **variables):
+        self.name, self.port, self.process = name, free_port(), None
+        self.origin = f"http://127.0.0.1:{self.port}"
+        self.lanes = {lane: Lane(f"{name}/{lane}", free_port()) for lane in lanes}
+        given = variables.pop("lobes_lanes", {})
+        self.vars = {
+            "ansible_connection": "local",
+            "lobes_card": card,
+            "lobes_shape": shape,
+            "lobes_port": self.port,
+            "lobes_listen": ["127.0.0.1"],
+            "lobes_origin": self.origin,
+            "lobes_lanes": given
+            | {name: {"url": lane.url, **given.get(name, {})} for name, lane in self.lanes.items()},
+            "lobes_gateway": {"probe_interval": 0.2, "swap_threshold": 100, "iowait_threshold": 100, **(gateway or {})},
+            **variables,
+        }
+        self.config = self.log = self.catalog = None  # the mesh sets these
+
+    def __getitem__(self, lane):
+        return self.lanes[lane]
+
+    @property
+    def key(self):
+        return self.vars.get("lobes_api_key")
+
+    def start(self, *options):
+        with self.log.open("ab") as log:
+            command = [sys.executable, "-m", "gateway", self.config, *options]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        return self.process
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def write(self, name, value):
+        """Replace a config file whole, as a deploy does."""
+        draft = self.config / f".{name}"
+        draft.write_bytes(value if isinstance(value, bytes) else msgspec.json.encode(value))
+        draft.replace(self.config / name)
+
+    def mark(self, **marks):
+        """Set the marks of all lanes, and wait until the gateway has them."""
+        self.write("marks.json", Marks(lanes=marks))
+        eventually(lambda: {lane: b["mark"] for lane, b in self.backends().items() if b["mark"]} == marks)
+
+    def open(self, method, path, body=None, headers=None, keyed=True):
+        """Send a request and return the connection, with the reply still unread."""
+        sent = {"Authorization": f"Bearer {self.key}"} if keyed and self.key else {}
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        body = json.dumps(body).encode() if isinstance(body, dict) else body
+        connection.request(method, path, body, {"Content-Type": "application/json", **sent, **(headers or {})})
+        return connection
+
+    def call(self, *args, **options):
+        with closing(self.open(*args, **options)) as connection:
+            reply = connection.getresponse()
+            return Exchange(reply.headers, reply.read(), status=reply.status)
+
+    def get(self, path, **options):
+        return self.call("GET", path, **options)
+
+    def post(self, path, body, **options):
+        return self.call("POST", path, body, **options)
+
+    def chat(self, model, content="hi", **options):
+        return self.post(CHAT, chat_body(model, content), **options)
+
+    def role(self, name):
+        return self.get("/capabilities").json[name]
+
+    def listed(self):
+        return [entry["id"] for entry in self.get("/v1/models").json["data"]]
+
+    def backends(self):
+        return {backend["lane"]: backend for backend in self.get("/status").json["backends"]}
+
+    def link(self, role, host):
+        return next(peer for peer in self.get("/status").json["peers"] if (peer["role"], peer["host"]) == (role, host))
+
+
+class Mesh:
+    def __init__(self, folder, *hosts):
+        self.folder, self.hosts = folder, {host.name: host for host in hosts}
+        self.inventory = folder / "hosts.yml"
+
+    def __getitem__(self, name):
+        return self.hosts[name]
+
+    def __iter__(self):
+        return iter(self.hosts.values())
+
+    def __enter__(self):
+        try:
+            self.render()
+            self.reset()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for host in self:
+            host.stop()
+            for lane in host.lanes.values():
+                lane.stop()
+
+    def render(self):
+        """Write the inventory and every config folder from the hosts' `vars`. Running gateways reload."""
+        variables = {host.name: host.vars for host in self}
+        self.inventory.write_text(yaml.safe_dump({"lobes": {"hosts": variables}}, sort_keys=False))
+        for name, planned in plan(variables).hosts.items():
+            host = self[name]
+            host.config, host.log = self.folder / name / "config", self.folder / f"{name}.log"
+            host.config.mkdir(parents=True, exist_ok=True)
+            host.catalog = planned.catalog
+            keys = Keys(
+                own=(host.key,) if host.key else (),
+                clients=host.vars.get("lobes_client_keys", {}),
+                peers={peer: self[peer].key for peer in planned.forwards_to if self[peer].key},
+                lanes={
+                    lane: given["api_key"] for lane, given in host.vars["lobes_lanes"].items() if "api_key" in given
+                },
+            )
+            host.write("keys.json", keys)
+            host.write("catalog.json", host.catalog)
+
+    def reset(self):
+        """Bring every engine and gateway up, unscripted and unmarked, and wait until each gateway knows it."""
+        for host in self:
+            for lane in host.lanes.values():
+                lane.reset()
+            (host.config / "marks.json").unlink(missing_ok=True)
+            if host.process is None or host.process.poll() is not None:
+                host.start()
+        for host in self:
+            eventually(lambda host=host: self._settled(host), within=60)
+
+    def _settled(self, host):
+        assert host.process.poll() is None, host.log.read_text()
+        status = host.get("/status").json
+        lanes = [each["health"] == "ok" for each in status["backends"] if each["lane"] in host.lanes]
+        links = [
+            each["ready"] for each in status["peers"] if each["proxied"] and each["role"] in self[each["host"]].lanes
+        ]
+        slow = host.catalog.settings.probe_interval > 1
+        probed = () if slow else host.lanes.keys() & host.catalog.lanes.keys()
+        # A second probe shows that the gateway has taken in the first, which may have followed a restart.
+        return all(lanes + links) and all(host[name].probes["/health"] > 1 for name in probed)
