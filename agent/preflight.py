@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator
-from urllib.parse import urlsplit
 
 from .hardware import Hardware
 from .survey import Card, Docker, Needs, Survey
@@ -10,7 +9,6 @@ from .survey import Card, Docker, Needs, Survey
 # Firmware and kernel keep a few percent of the memory for themselves, and the share varies by release.
 MEMORY_TOLERANCE = 0.9
 NATIVE_PYTHON = (3, 11)
-TAILNET_HOST = re.compile(r".*\.ts\.net|100\.(6[4-9]|[7-9]\d|1[01]\d|12[0-7])\.\d+\.\d+|fd7a:115c:a1e0:.*")
 TAILNET_REMEDIES = {
     "NoDaemon": "tailscaled does not answer. Start it: sudo systemctl enable --now tailscaled",
     "NeedsLogin": "This host has not joined a tailnet. Set lobes_tailscale_auth_key, or run on it: sudo tailscale up",
@@ -139,16 +137,14 @@ def _tailnet(needs: Needs, host: Survey, promised: bool) -> Iterator[str]:
         if not (promised and state == "NeedsLogin"):
             yield TAILNET_REMEDIES.get(state, f"Tailscale is not up ({state}). See `tailscale status` on this host.")
         return
-    dialled = needs.origin_host.rstrip(".")
-    if dialled in (node.name, node.name.partition(".")[0], *node.addresses):
-        return
-    # Another name may be the owner's own DNS record for this node, or lead to another address that it listens on.
-    elsewhere = set(needs.listen) - {"127.0.0.1", "::1", "tailnet", "docker"}
-    if TAILNET_HOST.fullmatch(dialled) or not (
-        elsewhere or set(host.origin_addresses) & {*node.addresses, "127.0.0.1"}
-    ):
-        right = urlsplit(needs.origin)._replace(netloc=f"{node.name or node.addresses[0]}:{needs.port}").geturl()
-        yield f"lobes_origin names {dialled}, which is not this node of the tailnet. Set lobes_origin: {right}"
+    own = {node.name, node.name.partition(".")[0], *node.addresses, "127.0.0.1"}
+    # An origin outside the tailnet can be right only where the gateway listens outside it too.
+    elsewhere = not needs.origin_on_tailnet and set(needs.listen) - {"127.0.0.1", "::1", "tailnet", "docker"}
+    if own.isdisjoint({needs.origin_host, *host.origin_addresses}) and not elsewhere:
+        yield (
+            f"lobes_origin names {needs.origin_host}, which is not this node of the tailnet. "
+            f"Set lobes_origin: http://{node.name or node.addresses[0]}:{needs.port}"
+        )
 
 
 def _tunnel(needs: Needs, host: Survey) -> Iterator[str]:

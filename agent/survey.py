@@ -4,6 +4,7 @@ import errno
 import importlib.util
 import json
 import os
+import re
 import shutil
 import socket
 import sys
@@ -13,6 +14,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .hardware import Hardware, ask, probe
+
+TAILNET_HOST = re.compile(r".*\.ts\.net|100\.(6[4-9]|[7-9]\d|1[01]\d|12[0-7])\.\d+\.\d+|fd7a:115c:a1e0:.*")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,11 @@ class Needs:
 
     @property
     def origin_host(self) -> str:
-        return urlsplit(self.origin).hostname or ""
+        return (urlsplit(self.origin).hostname or "").rstrip(".")
+
+    @property
+    def origin_on_tailnet(self) -> bool:
+        return bool(TAILNET_HOST.fullmatch(self.origin_host))
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ def survey(needs: Needs) -> Survey:
         free_gib=shutil.disk_usage(cache).free / 2**30,
         unwritable=tuple(str(path) for path in sorted({folder, cache}) if not os.access(path, os.W_OK)),
         unbindable=_unbindable(needs, hardware),
-        origin_addresses=_resolve(needs.origin_host) if needs.tailscale else (),
+        origin_addresses=_resolve(needs.origin_host) if needs.tailscale and not needs.origin_on_tailnet else (),
         tunnel=Path(needs.dir, "tunnel").exists(),
     )
 

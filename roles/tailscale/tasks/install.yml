@@ -1,0 +1,13 @@
+---
+- name: Tailscale comes from its makers' repository
+  ansible.builtin.include_role:
+    name: apt_vendor
+  vars:
+    apt_vendor_name: tailscale
+    apt_vendor_url: https://pkgs.tailscale.com/stable
+    apt_vendor_key: RELEASE.asc
+    apt_vendor_component: main
+    apt_vendor_packages: [tailscale]
+
+- name: The new Tailscale's state is known
+  ansible.builtin.import_tasks: status.yml
