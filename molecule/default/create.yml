@@ -1,0 +1,48 @@
+---
+- name: Create the test hosts
+  hosts: localhost
+  gather_facts: false
+  vars:
+    mesh: "{{ molecule_ephemeral_directory }}/mesh"
+  tasks:
+    - name: The images are built
+      ansible.builtin.command:
+        argv: ["{{ playbook_dir }}/../testbed/images.sh", "{{ mesh }}"]
+      changed_when: true
+
+    - name: The checks have a copy of the inventory to edit
+      ansible.builtin.copy:
+        src: inventory/hosts.yml
+        dest: "{{ mesh }}/hosts.yml"
+        mode: "0644"
+
+    - name: The hosts are in the inventory
+      ansible.builtin.meta: refresh_inventory
+
+    - name: The hosts have a network with no way out
+      ansible.builtin.command: docker network create --internal --subnet 10.213.0.0/24 lobes-test
+      changed_when: true
+
+- name: Boot the test hosts
+  hosts: lobes
+  gather_facts: false
+  tasks:
+    - name: The host runs
+      delegate_to: localhost
+      ansible.builtin.command: >-
+        docker run --detach --name lobes-test-{{ inventory_hostname }} --hostname {{ inventory_hostname }}
+        --network lobes-test --ip {{ hostvars[inventory_hostname].ansible_host }}
+        --cap-add SYS_ADMIN --cap-add NET_ADMIN --cap-add SYS_PTRACE --cgroupns private --tmpfs /run --tmpfs /run/lock
+        --security-opt seccomp=unconfined --security-opt systempaths=unconfined --security-opt apparmor=unconfined
+        --volume {{ (inventory_dir ~ '/images.tar:/opt/images.tar:ro') | quote }}
+        lobes-test-host
+      changed_when: true
+
+    - name: The host answers over SSH
+      ansible.builtin.wait_for_connection:
+        timeout: 120
+
+    - name: The host has the images that it cannot pull
+      become: true
+      ansible.builtin.command: docker load --input /opt/images.tar
+      changed_when: true

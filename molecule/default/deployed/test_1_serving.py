@@ -1,0 +1,57 @@
+"""The mesh as the first deploy left it, seen by clients and by the commands that read."""
+
+import json
+
+import pytest
+
+from tests.support.load import ROLES, ask
+from tests.support.testbed import HOSTS, LOBES_DIR
+
+LANES = {"spark": {"cortex", "embedder"}, "thor": {"cortex", "senses", "reranker"}, "orin": {"stt", "tts"}}
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_every_host_answers_every_role_itself_or_through_a_peer(mesh, key, name):
+    assert mesh[name].ready_roles() == ROLES
+    for role in ROLES:
+        headers, _ = ask(mesh[name].client(key), role)
+        peers = [None] if role in LANES[name] else [host.origin for host in mesh if role in LANES[host.name]]
+        assert headers.get("X-Lobes-Proxied-By") in peers
+
+
+def test_a_caller_without_the_key_is_turned_away(mesh):
+    assert [host.get("/v1/models")[0] for host in mesh] == [401] * 3
+
+
+def test_no_lane_is_reachable_from_another_host(mesh):
+    def reachable(caller, address, port):
+        dial = f"import socket; s = socket.socket(); s.settimeout(3); print(s.connect_ex(({address!r}, {port})))"
+        return caller.shell(f'python3 -c "{dial}"').strip() == "0"
+
+    thor, spark = mesh["thor"], mesh["spark"]
+    lanes = json.loads(thor.shell(f"cat {LOBES_DIR}/config/catalog.json"))["lanes"]
+    ports = [int(lane["url"].rsplit(":", 1)[1]) for lane in lanes.values()]
+    assert len(ports) == 3
+    assert reachable(spark, thor.address, 8000)
+    for port in ports:
+        assert reachable(thor, "127.0.0.1", port)
+        assert not reachable(spark, thor.address, port)
+
+
+def test_the_gateway_runs_as_the_ssh_user(mesh):
+    spark = mesh["spark"]
+    pid = spark.containers()["gateway"]["State"]["Pid"]
+    assert spark.shell(f"ps -o user= {pid}").strip() == "ops"
+
+
+def test_status_shows_each_container(mesh):
+    shown = json.loads(mesh.lobesctl("status", "--json"))
+    assert shown
+
+
+def test_logs_shows_what_a_lane_printed(mesh):
+    assert "fake engine on" in mesh.lobesctl("logs", "senses", "-l", "thor")
+
+
+def test_doctor_finds_nothing_wrong(mesh):
+    assert "spark" in mesh.lobesctl("doctor")

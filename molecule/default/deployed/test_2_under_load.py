@@ -1,0 +1,69 @@
+"""Changes to a mesh that is in use. Each fails if a single request does."""
+
+import shutil
+
+from tests.support.load import SLOW, ask, steady_load
+from tests.support.testbed import PROJECT, eventually, operator_environment, run
+
+NEW_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def test_a_role_moves_to_another_host(mesh, key):
+    mesh.edit_lane("thor", "senses", enabled=False)
+    mesh.edit_lane("orin", "senses", enabled=True, image="lobes-test-engine", env=SLOW)
+    before = mesh.container_ids()
+
+    with steady_load(mesh, key):
+        mesh.deploy()
+
+    assert [host.capabilities()["senses"].get("hosted_by") for host in mesh] == [mesh["orin"].origin] * 2 + [None]
+    assert mesh.touched_since(before) == {("thor", "senses"), ("orin", "senses")}
+    assert "senses" not in mesh["thor"].containers()
+
+
+def test_a_replicated_role_changes_its_model_and_no_other_container_is_touched(mesh, key):
+    for name in ("spark", "thor"):
+        mesh.edit_lane(name, "cortex", model=NEW_MODEL)
+    before = mesh.container_ids()
+
+    with steady_load(mesh, key):
+        mesh.deploy()
+
+    for host in mesh:
+        assert host.capabilities()["cortex"]["model"] == NEW_MODEL
+        assert NEW_MODEL in ask(host.client(key), "cortex")[1]
+    assert mesh.touched_since(before) == {("spark", "cortex"), ("thor", "cortex")}
+
+
+def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
+    def versions():
+        return {host.get("/health")[1]["version"] for host in mesh}
+
+    upgrade = shutil.copytree(PROJECT, tmp_path / "lobes", symlinks=True, ignore=shutil.ignore_patterns(".*"))
+    with (upgrade / "gateway/__init__.py").open("a") as source:
+        source.write('__version__ = "99.0"\n')
+    before, old = mesh.container_ids(), versions()
+
+    with steady_load(mesh, key):
+        run(*mesh.ansible, "site.yml", cwd=upgrade, env=operator_environment() | {"PYTHONPATH": str(upgrade)})
+        assert versions() == {"99.0"}
+        mesh.lobesctl("rollback", "--apply")
+        assert versions() == old
+
+    # Each old gateway leaves by itself, once its last caller has.
+    running = "docker ps --quiet --filter label=lobes.lane=gateway"
+    eventually(lambda: all(len(host.shell(running).split()) == 1 for host in mesh))
+    assert {lane for _, lane in mesh.touched_since(before)} == {"gateway"}
+
+
+def test_all_keys_rotate(mesh, key):
+    old = {host: mesh.key("-l", host.name) for host in mesh}
+    before = mesh.container_ids()
+
+    with steady_load(mesh, key):
+        mesh.lobesctl("keys", "rotate", "--apply")
+
+    for host in mesh:
+        assert host.get("/status", old[host])[0] == 401
+        assert host.get("/status", mesh.key("-l", host.name))[0] == 200
+    assert mesh.container_ids() == before

@@ -1,0 +1,55 @@
+"""Hosts that are off, come back, or have lost a container."""
+
+from datetime import datetime
+
+from tests.support.load import SLOW, ask, wait_until_whole
+from tests.support.testbed import changes, eventually
+
+LOADING = {"FAKE_LOAD_SECONDS": "3"}
+
+
+def test_one_host_deploys_with_the_others_switched_off_and_they_come_back(mesh, key):
+    mesh.edit_lane("thor", "cortex", env=SLOW | LOADING)
+    mesh.edit_lane("thor", "reranker", env=LOADING)
+    before = mesh.container_ids()
+
+    with mesh.switched_off("spark", "orin"):
+        output = mesh.playbook("-l", "thor")
+        assert changes(output).keys() == {"thor"}
+        ask(mesh["thor"].client(key), "reranker")
+
+    wait_until_whole(mesh)
+    assert mesh.touched_since(before) == {("thor", "cortex"), ("thor", "reranker")}
+
+
+def test_an_unreachable_host_is_named_while_the_others_are_mended_and_it_boots_in_order(mesh, key):
+    spark, thor = mesh["spark"], mesh["thor"]
+    spark.shell(f"docker rm --force {spark.containers()['embedder']['Id']}")
+    eventually(lambda: "embedder" not in spark.ready_roles())
+
+    with mesh.switched_off("thor"):
+        output = mesh.deploy(fails=True)
+        assert "thor" in output and "unreachable" in output.lower()
+        ask(spark.client(key), "embedder")
+        assert "thor" in mesh.lobesctl("doctor", fails=True)
+
+    wait_until_whole(mesh)
+    started = {lane: datetime.fromisoformat(each["State"]["StartedAt"]) for lane, each in thor.containers().items()}
+    assert sorted(started, key=started.get) == ["gateway", "cortex", "reranker"]
+    assert (started["reranker"] - started["cortex"]).total_seconds() > int(LOADING["FAKE_LOAD_SECONDS"])
+
+
+def test_a_stopped_role_stays_stopped_through_a_deploy_and_a_reboot(mesh, key):
+    orin = mesh["orin"]
+    before = mesh.container_ids()
+
+    mesh.lobesctl("up", "stt", "--down", "--apply")
+    assert not any(changes(mesh.playbook()).values())
+    mesh.reboot("orin")
+    eventually(lambda: "tts" in orin.ready_roles())
+    assert not orin.capabilities()["stt"]["loaded"]
+    assert mesh.touched_since(before) == {("orin", "stt")}
+
+    mesh.lobesctl("up", "stt", "--apply")
+    ask(orin.client(key), "stt")
+    wait_until_whole(mesh)

@@ -1,0 +1,24 @@
+---
+# `make test-mesh` runs this. The hosts are containers, each with systemd, SSH and a Docker of its own.
+prerun: false
+
+ansible:
+  executor:
+    args:
+      ansible_playbook: ["--inventory=${MOLECULE_EPHEMERAL_DIRECTORY}/mesh/hosts.yml"]
+  env:
+    ANSIBLE_CONFIG: ${MOLECULE_PROJECT_DIRECTORY}/ansible.cfg
+  playbooks:
+    converge: ../../site.yml
+
+# This verifier is pytest. The checks ask the gateways, so they do without the testinfra plugin and its options.
+verifier:
+  name: testinfra
+  directory: deployed
+  options: {connection: false, ansible-inventory: false, verbose: true, durations: 0, durations-min: 5}
+
+scenario:
+  create_sequence: [create]
+  converge_sequence: [create, converge]
+  destroy_sequence: [destroy]
+  test_sequence: [destroy, create, verify bare, converge, idempotence, verify, destroy]

@@ -1,0 +1,54 @@
+#!/usr/bin/env python3
+"""Plays `hf`, `cloudflared` or an engine, by the name that it is called under.
+
+A lane's `env` passes the fake engine's options in FAKE_ENGINE. FAKE_LOAD_SECONDS delays its start, as loading does.
+"""
+
+import os
+import shlex
+import sys
+import time
+import urllib.request
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+
+def option(name):
+    return sys.argv[sys.argv.index(name) + 1]
+
+
+def hf():
+    repository = sys.argv[2].replace("/", "--")
+    snapshot = Path(os.environ["HF_HOME"], "hub", f"models--{repository}", "snapshots", "main")
+    snapshot.mkdir(parents=True, exist_ok=True)
+    (snapshot / "model.safetensors").write_text("weights")
+
+
+class Connected(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200 if self.path == "/ready" else 404)
+        self.end_headers()
+
+
+def cloudflared():
+    if "ready" in sys.argv:
+        urllib.request.urlopen(f"http://{option('--metrics')}/ready")
+        return
+    # A real token is JSON in base64.
+    if not Path(option("--token-file")).read_text().startswith("eyJ"):
+        sys.exit("Provided Tunnel token is not valid.")
+    host, port = option("--metrics").split(":")
+    HTTPServer((host, int(port)), Connected).serve_forever()
+
+
+def engine():
+    import fake_engine
+
+    time.sleep(float(os.environ.get("FAKE_LOAD_SECONDS", 0)))
+    if sys.argv[1] == "serve":
+        sys.argv += ["--served-model-name", sys.argv[2], "--text", f"I am {sys.argv[2]}."]
+    sys.argv += shlex.split(os.environ.get("FAKE_ENGINE", ""))
+    fake_engine.main()
+
+
+{"hf": hf, "cloudflared": cloudflared}.get(Path(sys.argv[0]).name, engine)()
