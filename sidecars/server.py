@@ -62,21 +62,24 @@ def decode(text: bytes | str, kind: type[Body]) -> Body:
 
 def serve(app: web.Application, host: str, port: int) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(_serve(app, host, port))
+    asyncio.run(_serve(runner(app), host, port))
     if app[WORKER].lost.is_set():
         sys.exit("Exiting after a CUDA error: only a new process can use the GPU again.")
 
 
-async def _serve(app: web.Application, host: str, port: int) -> None:
+def runner(app: web.Application) -> web.AppRunner:
     # The gateway logs each request, and its probes would bury the lines that explain a failure.
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
-    await runner.setup()
+    return web.AppRunner(app, handler_cancellation=True, access_log=None)
+
+
+async def _serve(running: web.AppRunner, host: str, port: int) -> None:
+    await running.setup()
     try:
-        await web.TCPSite(runner, host, port).start()
-        logging.info("Ready on %s:%d", host, port)
-        ending = asyncio.create_task(app[WORKER].lost.wait())
+        ending = asyncio.create_task(running.app[WORKER].lost.wait())
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ending.cancel)
+        await web.TCPSite(running, host, port).start()
+        logging.info("Ready on %s:%d", host, port)
         await asyncio.wait([ending])
     finally:
-        await runner.cleanup()
+        await running.cleanup()

@@ -10,7 +10,8 @@ from piper import PiperVoice
 from sidecars.audio import Waveform
 from sidecars.errors import Refusal
 
-SENTENCE_GAP_SECONDS = 0.2
+# Piper starts and stops dead, which runs sentences together and loses the first word to a listener.
+MARGIN_SECONDS = 0.15
 
 
 class Piper:
@@ -23,7 +24,7 @@ class Piper:
     def speak(self, text: str, voice: Path | None) -> Waveform:
         if voice:
             raise Refusal("piper cannot clone a voice. Leave out `voice`, or run tts on a GPU.", param="voice")
-        # Piper runs sentences together, and reads what stands in [[ ]] as phonemes.
-        gap = np.zeros(int(SENTENCE_GAP_SECONDS * self.rate), np.float32)
+        # It would read what stands in [[ ]] as phonemes.
         sentences = self._voice.synthesize(re.sub(r"\[+", "[", text))
-        return np.concatenate([gap[:0], *(part for each in sentences for part in (each.audio_float_array, gap))])
+        spoken = [np.pad(sentence.audio_float_array, int(MARGIN_SECONDS * self.rate)) for sentence in sentences]
+        return np.concatenate([np.empty(0, np.float32), *spoken])
