@@ -10,6 +10,7 @@ from av.container import InputContainer
 
 from sidecars.audio import Samples, from_frames
 from sidecars.errors import Refusal
+from sidecars.stt.truncation import is_truncated
 from sidecars.stt.vad import RATE
 
 MAX_BYTES = 2**30
@@ -28,9 +29,8 @@ def read(file: IO[bytes]) -> Iterator[Samples]:
         raise _unreadable("is empty")
     try:
         with _open(file) as container:
-            short = _ends_early(container)
-        if short or _wav_ends_early(file, size) or _ogg_ends_early(file, size):
-            raise _unreadable("is cut short")
+            if is_truncated(container, _survey(container), file, size):
+                raise _unreadable("is cut short")
         with _open(file) as container:
             yield from _resample(_decode(container))
     except (av.FFmpegError, OSError):
@@ -42,7 +42,8 @@ def _open(file: IO[bytes]) -> InputContainer:
     return av.open(file, "r", options={"format_whitelist": CONTAINERS}, metadata_errors="ignore")
 
 
-def _ends_early(container: InputContainer) -> bool:
+def _survey(container: InputContainer) -> float:
+    """Where the last packet of any track ends, in seconds."""
     if not container.streams.audio or not container.streams.audio[0].codec_context:
         raise _unreadable("has no audio track that can be decoded")
     audio = container.streams.audio[0]
@@ -53,26 +54,7 @@ def _ends_early(container: InputContainer) -> bool:
             end = max(end, float(packet.pts * packet.time_base) + length)
             heard += length if packet.stream is audio else 0
             _check_length(heard)
-    # Elsewhere FFmpeg guesses the duration from the bit rate. An mp3 that states its own also states a start.
-    name = container.format.name
-    stated = name.startswith(("mov", "matroska", "flac")) or (name == "mp3" and audio.start_time)
-    return bool(stated) and end < (container.duration or 0) / av.time_base - 0.5
-
-
-def _wav_ends_early(file: IO[bytes], size: int) -> bool:
-    file.seek(0)
-    header = file.read(8)
-    # A recorder that writes to a pipe states 2 GB or more, and some count the header twice.
-    return header.startswith(b"RIFF") and size + 64 < int.from_bytes(header[4:], "little") <= MAX_BYTES
-
-
-def _ogg_ends_early(file: IO[bytes], size: int) -> bool:
-    """Ogg states no length, but each page does: a header of 27 bytes, then the sizes of its segments."""
-    file.seek(0)
-    while (header := file.read(27)).startswith(b"OggS"):
-        if len(header) < 27 or file.seek(sum(file.read(header[26])), os.SEEK_CUR) > size:
-            return True
-    return False
+    return end
 
 
 def _decode(container: InputContainer) -> Iterator[av.AudioFrame]:

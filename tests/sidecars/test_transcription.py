@@ -1,6 +1,9 @@
 import io
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import av
 import numpy as np
@@ -51,6 +54,14 @@ def test_a_wav_written_to_a_pipe_is_whole(stt):
     at = WAV.index(b"data") + 4
     assert post(stt, WAV[:4] + b"\xff" * 4 + WAV[8:at] + b"\xff" * 4 + WAV[at + 4 :]).status_code == 200
     assert np.array_equal(stt.engine.heard, SPEECH)
+
+
+def test_a_browsers_webm_is_whole_though_its_duration_was_timed_by_the_clock(stt):
+    stated = record(SPEECH, 16000, "webm")
+    at = stated.index(b"\x44\x89\x88") + 3
+    overstated = stated[:at] + struct.pack(">d", 9000) + stated[at + 8 :]
+    assert post(stt, overstated).status_code == 200
+    assert_heard(stt, SPEECH)
 
 
 def test_joined_recordings_are_heard_to_the_end(stt):
@@ -180,3 +191,15 @@ def test_health_answers_during_an_inference(stt):
         assert not reply.done()
         stt.engine.gate.set()
     assert reply.result().status_code == 200
+
+
+def test_a_long_recording_ends_at_the_next_piece_when_its_caller_hangs_up(stt):
+    form = stt.http.build_request("POST", "/", files={"file": record(np.tile(SPEECH, 20), 16000)})
+    stt.engine.gate.clear()
+    with closing(HTTPConnection("127.0.0.1", stt.port)) as caller:
+        caller.request("POST", "/v1/audio/transcriptions", form.read(), dict(form.headers))
+        assert stt.engine.entered.wait(60)
+    # The server has seen the hang-up by the time that it answers this.
+    stt.http.get("/health")
+    stt.engine.gate.set()
+    assert [post(stt, WAV).json()["text"] for _ in range(3)] == ["piece 2.", "piece 3.", "piece 4."]
