@@ -37,6 +37,7 @@ class Manifest:
     ceiling: float | None
     start_timeout: float
     boot: bool
+    drop_caches: bool
     hf_cache: str
     wheelhouse: str | None
     pip_args: list[str]

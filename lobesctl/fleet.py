@@ -34,15 +34,15 @@ class Fleet:
         """The hosts whose key is generated, selected or not."""
         return [name for name, host in self.plan.hosts.items() if host.generates_key]
 
-    def keys(self, name: str, also_for: Iterable[str] = ()) -> Keys:
+    def keys(self, name: str, peers: Iterable[str] | None = None) -> Keys:
         """What a host holds. A key that this controller has not generated or pulled yet is left out."""
         host = self.plan.hosts[name]
-        shared = self.store.clients.get(DEFAULT_CLIENT, [])[:1] if host.generates_key else []
-        peers = {peer: self._own(peer) for peer in (*host.forwards_to, *also_for) if peer in self.plan.hosts}
+        shared = self.store.clients.get(DEFAULT_CLIENT) if host.generates_key else None
+        peers = host.forwards_to if peers is None else peers
         return Keys(
             own=self._own(name),
-            clients={DEFAULT_CLIENT: key for key in shared} | host.settings.client_keys,
-            peers={peer: keys[0] for peer, keys in peers.items() if keys},
+            clients=({DEFAULT_CLIENT: shared[0]} if shared else {}) | host.settings.client_keys,
+            peers={peer: key for peer in peers if peer in self.plan.hosts for key in self._own(peer)[:1]},
             lanes={lane.name: lane.given.api_key for lane in host.lanes.values() if lane.given.api_key},
         )
 

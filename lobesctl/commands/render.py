@@ -5,10 +5,9 @@ from pathlib import Path
 import click
 
 from lobesctl.fleet import load
+from lobesctl.handoff import render_folders
 from lobesctl.options import Source, reads_inventory
 from lobesctl.output import notice, say
-from lobesctl.rendering.release import render_release, secret_files
-from lobesctl.rendering.write import write_folder
 
 
 @click.command()
@@ -17,10 +16,8 @@ from lobesctl.rendering.write import write_folder
 def render(source: Source, out: Path) -> None:
     """Write each host's files to OUT/HOST, as a deploy would. Contacts nothing."""
     fleet = load(source)
-    fleet.generate_keys(save=True)
-    for host in fleet.hosts:
-        release = render_release(host, fleet.voices(host.name))
-        write_folder(out / host.name, release.files, secret_files(host, fleet.keys(host.name)))
-        say(str(out / host.name))
+    render_folders(fleet, out)
+    for name in fleet.selected:
+        say(str(out / name))
     for warning in fleet.plan.warnings:
         notice(f"warning: {warning}")

@@ -94,9 +94,8 @@ class Mesh:
         settings = coerce(host.settings.gateway, Settings, "lobes_gateway.", problems, base)
 
         problems += [f"lobes_gateway.{name} must be above 0." for name in _POSITIVE if getattr(settings, name) <= 0]
-        urls = {"public_url": [settings.public_url], "cors_origins": [o for o in settings.cors_origins if o != "*"]}
-        for name, values in urls.items():
-            if any(url and split_url(url) is None for url in values):
+        for name, urls in (("public_url", (settings.public_url,)), ("cors_origins", settings.cors_origins)):
+            if any(url and url != "*" and split_url(url) is None for url in urls):
                 problems.append(f"lobes_gateway.{name} takes plain URLs, as in https://chat.example.com.")
 
         default = settings.default_model

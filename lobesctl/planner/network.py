@@ -38,6 +38,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def is_example(url: str) -> bool:
+    """Whether it is still the placeholder of the shipped inventory, which nothing may dial."""
+    return f".{dialled(url)[0]}".endswith(".example.ts.net")
+
+
 def with_network(host: str, settings: Settings, lone_and_local: bool, problems: list[str]) -> Settings:
     """Fill in origin, listen, lane_port and tailscale."""
     origin = _origin(host, settings, lone_and_local, problems)

@@ -1,4 +1,4 @@
-"""What a service runs in. Each image and virtualenv is named by its content, so an unchanged one is never made twice."""
+"""What a service runs in. Each image and virtualenv is named by its content, so none is made twice."""
 
 import hashlib
 from collections.abc import Mapping

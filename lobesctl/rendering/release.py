@@ -65,6 +65,7 @@ def render_release(host: HostPlan, voices: Path) -> Release:
         ceiling=host.card.ceiling,
         start_timeout=settings.start_timeout,
         boot=settings.boot,
+        drop_caches=bool(settings.drop_caches),
         hf_cache=settings.hf_cache,
         wheelhouse=settings.wheelhouse,
         pip_args=list(pip_arguments(settings)),

@@ -10,16 +10,14 @@ from agent.files import write
 Files = Mapping[str, bytes]
 
 
-def write_folder(folder: Path, files: Files, secrets: Files) -> None:
-    """Each file is replaced whole and the keys come first, since a gateway may be watching this folder."""
-    for name, content in secrets.items():
-        write(folder / name, content, private=True)
-    for name, content in files.items():
-        write(folder / name, content)
+def write_folder(folder: Path, files: Files, secrets: Files) -> bool:
+    """Whether any file changed. The keys come first, since a gateway may be watching this folder."""
+    written = [write(folder / name, content, private=name in secrets) for name, content in {**secrets, **files}.items()]
+    return any(written)
 
 
 def write_archive(path: Path, files: Files) -> None:
-    path.touch(mode=0o600)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
     with tarfile.open(path, "w:gz") as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)

@@ -1,0 +1,48 @@
+"""Commands and waiting."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from .files import STAGE_LOG
+from .manifest import StepFailed
+
+LOG_LINES = 25
+
+
+def run(command: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    done = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise StepFailed(f"`{shlex.join(command)}` failed:\n{last_lines(done.stderr or done.stdout)}")
+    return done.stdout
+
+
+def run_logged(command: Sequence[str], root: Path, env: Mapping[str, str] | None = None) -> None:
+    """For a download or a build: its output goes to a file, where its progress can be followed."""
+    log = root / STAGE_LOG
+    with log.open("wb") as file:
+        done = subprocess.run(command, cwd=root, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+    if done.returncode:
+        raise StepFailed(f"the end of {log}:\n{tail(log)}")
+
+
+def tail(path: Path) -> str:
+    return last_lines(path.read_text(errors="replace")) if path.exists() else ""
+
+
+def last_lines(text: str) -> str:
+    return "\n".join([line for line in text.splitlines() if line.strip()][-LOG_LINES:])
+
+
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    deadline, pause = time.monotonic() + seconds, 0.05
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 1.5, 1)
+    return True

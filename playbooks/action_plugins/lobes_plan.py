@@ -1,0 +1,43 @@
+"""Calls the planner on the controller, once for the whole `lobes` group, whatever hosts the play is limited to."""
+
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.plugins.action import ActionBase
+from ansible.utils.vars import transform_to_native_types
+
+from lobesctl import handoff
+from lobesctl.errors import Failure
+from lobesctl.fleet import Fleet
+from lobesctl.inventory import Inventory, group_variables
+
+
+class ActionModule(ActionBase):
+    _requires_connection = False
+
+    def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, Any]:
+        _, args = self.validate_argument_spec(
+            {
+                "out": {"type": "path"},  # render into this folder
+                "pack": {"type": "bool", "default": False},  # render into archives for a rollout
+                "stored": {"type": "dict", "default": {}},  # for a rollback: each host's release, in place of a new one
+            }
+        )
+        sources = tuple(map(str, task_vars["ansible_inventory_sources"]))
+        save = not self._task.check_mode
+        try:
+            hosts = group_variables(task_vars["groups"], task_vars["hostvars"], sources)
+            fleet = Fleet(Inventory(sources=sources, hosts=hosts, selected=tuple(task_vars["ansible_play_hosts"])))
+            if args["out"]:
+                return {"changed": save and handoff.render_folders(fleet, Path(args["out"]))}
+            plans = handoff.describe(fleet)
+            if args["pack"]:
+                stored = transform_to_native_types(args["stored"])
+                packed = handoff.pack(fleet, Path(constants.DEFAULT_LOCAL_TMP), stored, save_keys=save)
+                plans = {name: plan | packed[name] for name, plan in plans.items()}
+                for warning in fleet.plan.warnings:
+                    self._display.warning(warning)
+        except Failure as failure:
+            return {"failed": True, "msg": str(failure)}
+        return {"changed": False, "hosts": plans}

@@ -1,0 +1,9 @@
+---
+- name: Write each host's files to the folder `out` on the controller
+  hosts: lobes
+  gather_facts: false
+  tasks:
+    - name: The files are rendered
+      lobes_plan:
+        out: "{{ out | default('rendered') }}"
+      run_once: true

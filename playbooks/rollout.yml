@@ -1,0 +1,69 @@
+---
+# The steps that site.yml and rollback.yml share. docs/fleet.md explains them.
+- name: Stage, while nothing that serves changes
+  hosts: pending
+  gather_facts: false
+  any_errors_fatal: true
+  pre_tasks:
+    - name: This controller has the keys of the mesh
+      ansible.builtin.fail:
+        msg: >-
+          The host holds another value for {{ plan.conflicts | join(', ') }} than this controller generated, and
+          replacing it would cut the mesh off. Run `lobesctl keys pull`, then deploy again.
+      when: plan.conflicts | length > 0
+
+    - name: The operator knows what will change
+      ansible.builtin.debug:
+        msg: "{{ ['To do: ' ~ plan.notes | join(', ') ~ '.'] + plan.away }}"
+  roles:
+    - {role: docker, when: plan.runtime == 'docker'}
+    - {role: tailscale, when: plan.tailscale}
+    - preflight
+    - {role: stage, when: not ansible_check_mode}
+    - {role: boot, when: not ansible_check_mode}
+
+- name: Start and verify, one lane at a time
+  hosts: pending
+  gather_facts: false
+  serial: "{{ groups.pending | default([]) | map('extract', hostvars, ['plan', 'serial']) | min | default(1) }}"
+  max_fail_percentage: 0
+  tasks:
+    - name: The changed lanes answer, or the previous release is back
+      when: not ansible_check_mode
+      block:
+        - name: The release is started
+          ansible.builtin.import_tasks: tasks/start.yml
+      rescue:
+        - name: The previous release is back
+          ansible.builtin.import_tasks: tasks/restore.yml
+
+- name: Route to the verified lanes, then retire the dropped ones
+  hosts: pending
+  gather_facts: false
+  any_errors_fatal: true
+  tasks:
+    # Each task ends on every host before the next begins, so no lane retires while a peer still routes to it.
+    - name: Every peer that the host forwards to answers it
+      lobes_host: {step: links, dir: "{{ plan.dir }}", release: "{{ release }}", present: "{{ present }}"}
+
+    - name: The routes are final
+      ansible.builtin.import_tasks: tasks/finish.yml
+
+- name: Name the hosts that were left out
+  hosts: pending:settled
+  gather_facts: false
+  vars:
+    outside: "{{ groups.lobes | difference(present + absent) }}"
+  tasks:
+    - name: Unreachable hosts are named
+      ansible.builtin.debug:
+        msg: "Left out, and still as they were: {{ absent | join(', ') }}."
+      when: absent | length > 0
+      run_once: true
+
+    - name: Stale catalogs are named
+      ansible.builtin.debug:
+        msg: >-
+          What this host offers changes, which leaves the catalogs of {{ outside | join(', ') }} stale.
+          Deploy to them too.
+      when: outside | length > 0 and plan.offers != plan.offered

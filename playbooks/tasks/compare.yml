@@ -1,0 +1,30 @@
+---
+# Gives each host its `plan`, and sorts the reachable ones into the groups `pending` and `settled`.
+- name: The inventory has a valid plan
+  lobes_plan:
+    pack: true
+    stored: "{{ stored | default({}) }}"
+  run_once: true
+  register: planned
+
+- name: The host runs its release
+  lobes_host:
+    step: inspect
+    dir: "{{ planned.hosts[inventory_hostname].dir }}"
+    wanted: "{{ planned.hosts[inventory_hostname].wanted }}"
+    texts: "{{ planned.hosts[inventory_hostname].texts }}"
+    secrets: "{{ planned.hosts[inventory_hostname].secrets }}"
+  check_mode: true
+  register: found
+
+- name: The host has its plan
+  ansible.builtin.set_fact:
+    plan: "{{ planned.hosts[inventory_hostname] | combine(found.host, {'secrets': none, 'texts': none}) }}"
+    release: "{{ planned.hosts[inventory_hostname].wanted.id }}"
+    present: "{{ ansible_play_hosts }}"
+    absent: "{{ ansible_play_hosts_all | difference(ansible_play_hosts) }}"
+
+- name: Unchanged and unreachable hosts stay out of the rollout
+  ansible.builtin.group_by:
+    key: "{{ 'pending' if plan.pending else 'settled' }}"
+  changed_when: false

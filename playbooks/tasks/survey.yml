@@ -1,0 +1,14 @@
+---
+# Gives each host its `plan`, for the playbooks that roll nothing out.
+- name: The inventory has a valid plan
+  lobes_plan:
+  run_once: true
+  register: planned
+
+- name: The host is reachable
+  lobes_host: {step: locate, dir: "{{ planned.hosts[inventory_hostname].dir }}"}
+  register: found
+
+- name: The host has its plan
+  ansible.builtin.set_fact:
+    plan: "{{ planned.hosts[inventory_hostname] | combine(found.host) }}"

@@ -1,0 +1,24 @@
+---
+# ansible-playbook playbooks/up.yml -l thor -e targets=worker,embedder [-e stop=true]
+- name: Start or stop single lanes
+  hosts: lobes
+  gather_facts: false
+  tasks:
+    - name: Each host has its plan
+      ansible.builtin.import_tasks: tasks/survey.yml
+
+    - name: The lane is {{ 'stopped' if stop | default(false) | bool else 'wanted' }}
+      lobes_host:
+        step: switch
+        dir: "{{ plan.dir }}"
+        lane: "{{ item }}"
+        up: "{{ not stop | default(false) | bool }}"
+      loop: "{{ plan.lanes | select('in', targets | split(',')) }}"
+      register: switched
+
+    - name: The wanted lanes run
+      ansible.builtin.include_role: {name: lanes}
+      when: lanes_to_start | length > 0 and not ansible_check_mode
+      vars:
+        lanes_to_start: "{{ switched.results | selectattr('start') | map(attribute='item') }}"
+        release: "{{ switched.results | selectattr('start') | map(attribute='release') | first }}"

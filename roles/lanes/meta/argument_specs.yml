@@ -1,0 +1,18 @@
+---
+argument_specs:
+  main:
+    short_description: Start and verify lanes, one at a time
+    options:
+      plan:
+        description: The host's plan, from playbooks/tasks/compare.yml.
+        type: dict
+        required: true
+      release:
+        description: The id of a release.
+        type: str
+        required: true
+      lanes_to_start:
+        description: The names of the lanes, in order.
+        type: list
+        elements: str
+        required: true

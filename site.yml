@@ -1,0 +1,3 @@
+---
+- name: Deploy lobes
+  import_playbook: playbooks/site.yml
