@@ -12,11 +12,29 @@ from lobesctl.errors import Failure, Refusal
 
 # Each command, in the order of --help, and its module in lobesctl.commands.
 COMMANDS = {
+    "init": "init",
     "plan": "plan",
     "render": "render",
+    "deploy": "deploy",
+    "demo": "demo",
+    "up": "up",
+    "rollback": "deploy",
+    "down": "deploy",
+    "reset": "deploy",
+    "keys": "keys",
+    "tunnel": "tunnel",
     "capabilities": "capabilities",
     "endpoint": "capabilities",
     "models": "capabilities",
+    "status": "status",
+    "whoami": "status",
+    "logs": "logs",
+    "doctor": "doctor",
+    "measure": "measure",
+    "benchmark": "measure",
+    "import-env": "import_env",
+    "explain": "explain",
+    "completion": "explain",
 }
 
 

@@ -10,6 +10,8 @@ from msgspec import Struct
 
 Command = Callable[..., Any]
 
+_ANSWER = "lobes-answer-"
+
 
 class Source(Struct, frozen=True, kw_only=True):
     """Which inventory to read, and how. It holds only what was typed, so making one imports no Ansible."""
@@ -18,6 +20,11 @@ class Source(Struct, frozen=True, kw_only=True):
     limit: str | None = None
     extra_vars: tuple[str, ...] = ()
     vault_ids: tuple[str, ...] = ()
+
+    def as_typed(self) -> list[str]:
+        """The options for a command that is suggested to the operator. `-e` is left out, as it may hold a secret."""
+        vault = ("prompt" if _ANSWER in identity else identity for identity in self.vault_ids)
+        return [*(f"--inventory={path}" for path in self.inventory), *(f"--vault-id={identity}" for identity in vault)]
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -79,7 +86,7 @@ def _answered(vault_id: str) -> str:
 
 def _ask(what: str) -> str:
     """Ask once, and keep the answer in a private file while the command runs: Ansible reads it more than once."""
-    file = click.get_current_context().with_resource(NamedTemporaryFile("w"))  # noqa: SIM115
+    file = click.get_current_context().with_resource(NamedTemporaryFile("w", prefix=_ANSWER))  # noqa: SIM115
     file.write(click.prompt(what, hide_input=True, err=True))
     file.flush()
     return file.name

@@ -1,0 +1,80 @@
+"""`lobesctl demo`."""
+
+import shlex
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from agent.files import STAGE_LOG
+from agent.shell import tail
+from lobesctl.errors import Failure
+from lobesctl.fleet import load
+from lobesctl.options import Run, Source
+from lobesctl.output import err, say
+from lobesctl.project import DEMO_INVENTORY
+from lobesctl.runner import Result, play
+from lobesctl.tour import Tour
+
+ROLES = ("cortex", "senses", "embedder", "reranker", "tts", "stt")  # stt hears what tts said
+RECORDING = "run/hello.wav"
+
+
+@click.command()
+@click.option("--down", is_flag=True, help="Stop the demo.")
+@click.option("-e", "--extra-vars", multiple=True, metavar="NAME=VALUE", help="Set a variable, as in lobes_port=8080.")
+def demo(down: bool, extra_vars: tuple[str, ...]) -> None:
+    """Serve small models on this machine's CPU, and ask each role a question."""
+    source = Source(inventory=(str(DEMO_INVENTORY),), extra_vars=extra_vars)
+    fleet = load(source)
+    if down:
+        play("down", fleet, source, Run(apply=True))
+        return
+
+    host = fleet.hosts[0]
+    folder = Path(host.settings.dir).expanduser()
+    tour = Tour(host.origin, fleet.client_key(host.name), folder / RECORDING)
+    unasked = [role for role in ROLES if role in host.lanes]
+
+    def ask(role: str) -> None:
+        question, answer = getattr(tour, role)()
+        unasked.remove(role)
+        say(Text.assemble("\n", (f"{role:9}", "bold"), question, "\n", " " * 9, (answer, "green"), "\n"))
+
+    def ask_once_verified(result: Result) -> None:
+        if (role := result.get("verified")) in unasked and role != "stt":
+            try:
+                ask(role)
+            except Failure:
+                return  # it is asked again below, where failing cannot cut the deploy short
+
+    with _following(folder / STAGE_LOG):
+        outcome = play("site", fleet, source, Run(apply=True), on_result=ask_once_verified)
+    for role in list(unasked):
+        ask(role)
+    stop = shlex.join([sys.argv[0], "demo", "--down", *(f"--extra-vars={variable}" for variable in extra_vars)])
+    say(f"{'The models are' if outcome.changed else 'No change. The models are still'} serving at {host.origin}/v1")
+    say(f"See them at {host.origin}/ and stop them with: {stop}")
+
+
+@contextmanager
+def _following(log: Path) -> Iterator[None]:
+    """Show the newest line of a download every few seconds. The demo's host is this machine, so its log is at hand."""
+    done = threading.Event()
+
+    def follow() -> None:
+        shown = tail(log)
+        while not done.wait(3):
+            if (now := tail(log)) != shown and now:
+                shown = now
+                err.print(f"  {now.splitlines()[-1].strip()}", style="dim", no_wrap=True, overflow="ellipsis")
+
+    threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

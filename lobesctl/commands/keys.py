@@ -1,0 +1,110 @@
+"""`lobesctl keys`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from gateway.catalog import Keys
+from lobesctl import keystore
+from lobesctl.errors import Failure, nearest
+from lobesctl.fleet import Fleet, load
+from lobesctl.keystore import DEFAULT_CLIENT
+from lobesctl.options import Run, Source, changes_hosts, reads_inventory
+from lobesctl.output import notice, say
+from lobesctl.runner import play
+
+
+@click.group()
+def keys() -> None:
+    """Show, fetch or replace the keys of the mesh."""
+
+
+@keys.command()
+@click.argument("host", required=False)
+@reads_inventory
+def show(host: str | None, source: Source) -> None:
+    """Print the key to give to clients, or HOST's own key."""
+    fleet = load(source)
+    if host and host not in fleet.plan.hosts:
+        raise Failure(f"the inventory has no host '{host}'. {nearest(host, fleet.plan.hosts)}")
+    candidates = [fleet.plan.hosts[host]] if host else fleet.hosts
+    keyed = [each.name for each in candidates if each.generates_key or each.settings.api_key]
+    if not keyed:
+        raise Failure(f"{candidates[0].name} asks for no key. Set lobes_api_key to give it one.")
+    key = next(iter(fleet.keys(host).own), None) if host else fleet.client_key(keyed[0])
+    if key is None:
+        raise Failure("this controller has no key yet. Run `lobesctl deploy --apply`, or `lobesctl keys pull`.")
+    say(key)
+
+
+@keys.command()
+@reads_inventory
+def pull(source: Source) -> None:
+    """Fetch the generated keys that the hosts hold to this controller."""
+    fleet = load(source)
+    with TemporaryDirectory(prefix="lobes-") as folder:
+        try:
+            play("pull_keys", fleet, source, Run(apply=True), {"into": folder})
+        finally:  # what the reachable hosts gave is kept
+            held = {path.stem: msgspec.json.decode(path.read_bytes(), type=Keys) for path in Path(folder).iterdir()}
+            _adopt(fleet, held)
+
+
+@keys.command()
+@click.option("--client", type=click.Choice([DEFAULT_CLIENT]), help="Replace the shared client key too.")
+@changes_hosts
+def rotate(client: str | None, source: Source, run: Run) -> None:
+    """Replace the generated keys of the hosts, without failing a request.
+
+    With -l, only those hosts get a new key, but every host is deployed to, since their peers need it.
+    """
+    fleet = load(source)
+    hosts = [name for name in fleet.generating if name in fleet.selected]
+    if given := [host.name for host in fleet.hosts if host.settings.api_key]:
+        notice(f"The inventory gives the key of {', '.join(given)}. To replace it, edit lobes_api_key and deploy.")
+    if not hosts:
+        raise Failure("no host has a generated key to replace.")
+
+    everywhere = replace(source, limit=None)
+    # Otherwise a change to the inventory would ride along unseen, or keys that were never pulled would be lost.
+    unfinished = any(len(entry) > 1 for entry in (*fleet.store.hosts.values(), *fleet.store.clients.values()))
+    if not unfinished and play("site", fleet, everywhere, replace(run, apply=False)).changed:
+        raise Failure("the hosts differ from the inventory, as shown above. Run `lobesctl deploy --apply` first.")
+    what = f"the keys of {', '.join(hosts)}" + (f", and the client key '{client}'" if client else "")
+    if not run.apply:
+        say(f"This would replace {what}. Add --apply to do it.")
+        return
+
+    with keystore.edit(fleet.inventory.folder) as store:
+        for entry in (*(store.hosts[name] for name in hosts), *([store.clients[client]] if client else [])):
+            if len(entry) == 1:
+                entry.insert(0, keystore.new_key())
+    try:
+        play("site", fleet, everywhere, run)  # hosts accept both keys, and peers send the new one
+    except Failure as failure:
+        raise Failure(f"{failure} Old and new keys both work until you run `keys rotate --apply` again.") from None
+    with keystore.edit(fleet.inventory.folder) as store:
+        for entry in (*store.hosts.values(), *store.clients.values()):
+            del entry[1:]
+    play("site", fleet, everywhere, run)
+    say(f"Replaced {what}.")
+
+
+def _adopt(fleet: Fleet, held: dict[str, Keys]) -> None:
+    """A host's own word on its key beats the copy that a peer has."""
+    found = {peer: [key] for holding in held.values() for peer, key in holding.peers.items()}
+    found |= {name: list(holding.own) for name, holding in held.items() if holding.own}
+    hosts = {name: found[name] for name in fleet.generating if name in found}
+    sharing = (name for name in fleet.generating if DEFAULT_CLIENT not in fleet.plan.hosts[name].settings.client_keys)
+    shared = [key for name in sharing if name in held and (key := held[name].clients.get(DEFAULT_CLIENT))]
+    if not hosts:
+        notice("No host that answered holds a generated key.")
+        return
+    with keystore.edit(fleet.inventory.folder) as store:
+        store.hosts |= hosts
+        if shared:
+            store.clients[DEFAULT_CLIENT] = list(dict.fromkeys(shared))
+    say(f"Stored the keys of {', '.join(hosts)} in {keystore.path(fleet.inventory.folder)}.")

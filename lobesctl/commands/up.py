@@ -1,0 +1,55 @@
+"""`lobesctl up`."""
+
+import click
+from msgspec.structs import replace
+
+from lobesctl.commands.deploy import conclude
+from lobesctl.errors import Failure, nearest
+from lobesctl.fleet import Fleet, load
+from lobesctl.options import Run, Source, changes_hosts
+from lobesctl.planner.data import shipped
+from lobesctl.runner import play
+
+STACK = "colleague-stack"
+
+
+@click.command()
+@click.argument("target")
+@click.option("--down", is_flag=True, help="Stop it. It stays stopped through deploys and reboots.")
+@changes_hosts
+def up(target: str, down: bool, source: Source, run: Run) -> None:
+    """Start or stop one role, and no other.
+
+    TARGET is a role or a lane, or colleague-stack for the six default roles.
+    """
+    fleet = load(source)
+    lanes = _lanes(fleet, target)
+    if missing := [lane for lane in lanes if not any(lane in host.lanes for host in fleet.hosts)]:
+        raise Failure(" ".join(_not_hosted(fleet, lane) for lane in missing))
+    hosting = ",".join(host.name for host in fleet.hosts if host.lanes.keys() & set(lanes))
+    only_those = replace(source, limit=hosting)
+    conclude(play("up", fleet, only_those, run, {"targets": ",".join(lanes), "stop": down}), run)
+
+
+def _lanes(fleet: Fleet, target: str) -> list[str]:
+    data = shipped()
+    if target.lower() == STACK:
+        return [role for role, slot in data.roles.items() if not slot.optional]
+    known = dict.fromkeys([*data.slots, *(lane for host in fleet.hosts for lane in host.lanes)])
+    lane = data.names.get(target.lower(), target)
+    if lane not in known:
+        raise Failure(f"'{target}' is no role. {nearest(target.lower(), [*known, STACK])}")
+    return [lane]
+
+
+def _not_hosted(fleet: Fleet, lane: str) -> str:
+    slot = shipped().slots[lane]
+    if elsewhere := [name for name, host in fleet.plan.hosts.items() if lane in host.lanes]:
+        return f"{lane} runs on {', '.join(elsewhere)}, which -l leaves out. Change -l, or this host's lobes_shape."
+    if slot.speech and not any(host.settings.audio for host in fleet.hosts):
+        remedy = "lobes_audio: true"
+    elif any(lane in host.switched_off for host in fleet.hosts):
+        remedy = f"lobes_lanes.{lane}.enabled: true"
+    else:
+        remedy = "a lobes_shape that has it" if slot.path else f"lobes_lanes: {{{lane}: {{}}}}"
+    return f"{lane} is not hosted. Set {remedy}, and deploy."

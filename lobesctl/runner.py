@@ -1,0 +1,127 @@
+"""Run a playbook through ansible-runner, and show its progress in a line for each change."""
+
+import os
+import shlex
+import sysconfig
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ansible_runner
+from ansible import constants
+from msgspec import Struct
+from rich.status import Status
+from rich.text import Text
+
+from lobesctl import inventory
+from lobesctl.errors import Failure
+from lobesctl.fleet import Fleet
+from lobesctl.handoff import refuse_placeholders
+from lobesctl.options import Run, Source
+from lobesctl.output import err, notice, say
+from lobesctl.project import PLAYBOOKS, ROOT
+
+Result = Mapping[str, Any]
+
+# Ansible runs on a terminal that nobody sees, so a question from ssh has to be declined or it would wait for ever.
+_DECLINED = {r"continue connecting \(yes/no.*\?": "no", r"Enter passphrase for key": ""}
+_FAILURES = ("runner_on_failed", "runner_item_on_failed", "runner_on_unreachable")
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    changed: bool
+
+
+def play(
+    playbook: str,
+    fleet: Fleet,
+    source: Source,
+    run: Run,
+    variables: Mapping[str, object] | None = None,
+    on_result: Callable[[Result], None] | None = None,
+) -> Outcome:
+    """Run playbooks/PLAYBOOK.yml on the selected hosts. Raises `Failure` unless it succeeds on all of them."""
+    refuse_placeholders(fleet)
+    words = inventory.arguments(source, fleet.inventory.sources)
+    words += [f"--limit={source.limit}"] if source.limit else []
+    words += [] if run.apply else ["--check", "--diff"]
+    words += [f"--become-password-file={run.become_password_file}"] if run.become_password_file else []
+    words += ["-v"] * (run.verbosity - 1)
+
+    with TemporaryDirectory(prefix="lobes-") as artifacts, err.status("Starting Ansible") as status:
+        finished = ansible_runner.run(
+            private_data_dir=artifacts,
+            project_dir=str(Path.cwd()),
+            playbook=str(PLAYBOOKS / f"{playbook}.yml"),
+            cmdline=shlex.join(words),
+            extravars=dict(variables or {}),
+            envvars=_environment(),
+            passwords=_DECLINED,
+            suppress_env_files=True,
+            quiet=True,
+            event_handler=_Progress(status, run, on_result),
+        )
+        stats = finished.stats or {}
+
+    if finished.status == "canceled":
+        raise Failure("interrupted. Run the same command again to carry on.")
+    if finished.rc:
+        unreachable, failed = list(stats.get("dark", [])), list(stats.get("failures", []))
+        causes = [f"it failed on {', '.join(failed)}, as shown above."] if failed else []
+        if unreachable:
+            causes.append(
+                f"could not reach {', '.join(unreachable)}. Check that `ssh HOST true` works without a question."
+            )
+        raise Failure(" ".join(causes) or "Ansible failed. Run again with -v to see all of its output.")
+    return Outcome(changed=bool(stats.get("changed")))
+
+
+def _environment() -> dict[str, str]:
+    return {
+        # Under pipx, Ansible's commands are installed beside lobesctl's Python and are not on PATH.
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
+        "ANSIBLE_CONFIG": constants.CONFIG_FILE or str(ROOT / "ansible.cfg"),
+        "ANSIBLE_HOST_PATTERN_MISMATCH": "ignore",
+        "ANSIBLE_HOST_KEY_CHECKING": str(constants.HOST_KEY_CHECKING),  # ansible-runner would switch it off
+    }
+
+
+class _Progress:
+    def __init__(self, status: Status, run: Run, on_result: Callable[[Result], None] | None) -> None:
+        self.status, self.run, self.on_result = status, run, on_result
+
+    def __call__(self, event: Mapping[str, Any]) -> bool:
+        kind, data = str(event["event"]), event.get("event_data", {})
+        printed, result = (
+            Text.from_ansi(event.get("stdout", "").replace("\r\n", "\n").strip("\n")),
+            data.get("res") or {},
+        )
+        if kind == "playbook_on_task_start":
+            self.status.update(Text(data["task"]))
+        if self.run.verbosity or kind == "runner_on_file_diff":
+            if printed:
+                say(printed)
+        elif kind in ("runner_on_ok", "runner_item_on_ok") and "results" not in result:
+            self._succeeded(data, result)
+        elif kind in _FAILURES and "results" not in result and not data.get("ignore_errors"):
+            cause = result.get("msg") or result.get("stderr") or f"'{data['task']}' failed"
+            err.print(f"{data['host']}: {cause}", style="red", soft_wrap=True)
+        if not self.run.verbosity:
+            for line in printed.plain.splitlines():
+                if line.startswith("[WARNING]: ") or (kind in ("error", "verbose") and line.startswith("[ERROR]")):
+                    notice(line.replace("[WARNING]", "warning", 1).replace("[ERROR]", "error", 1))
+        if kind == "runner_on_ok" and self.on_result:
+            self.on_result(result)
+        return kind == "playbook_on_stats"  # the only event that ansible-runner needs to keep
+
+    def _succeeded(self, data: Mapping[str, Any], result: Result) -> None:
+        host, message = data["host"], result.get("msg")
+        if data["task_action"].endswith("debug"):
+            for line in [message] if isinstance(message, str) else message or []:
+                say(f"{host}: {line}")
+        elif data["task_action"] == "lobes_host" and message:
+            say(f"{host}: {message}")
+        elif result.get("changed") and "host" not in result:
+            item = f": {result['item']}" if isinstance(result.get("item"), str) else ""
+            say(f"{host}: {'' if self.run.apply else 'would change: '}{data['task']}{item}")
