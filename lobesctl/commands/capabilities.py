@@ -1,0 +1,133 @@
+"""`lobesctl capabilities`, `endpoint` and `models`: what a client would find."""
+
+import click
+from msgspec import Struct
+
+from gateway.capabilities import Capability
+from gateway.capabilities import capabilities as from_catalog
+from lobesctl.errors import Failure, Refusal
+from lobesctl.gateways import Gateway
+from lobesctl.output import notice, say, say_json
+from lobesctl.planner import HostPlan
+from lobesctl.reading import Audience, RoleName, ask_all, asks_gateways, fail_if_any, refusal, say_heading, say_table
+
+Roles = dict[str, Capability]
+
+
+class Listed(Struct, frozen=True):
+    id: str
+    task: str
+    loaded: bool
+    default: bool
+
+
+class ModelList(Struct, frozen=True):
+    object: str
+    default_model: str
+    data: list[Listed]
+
+
+@click.command()
+@asks_gateways
+@click.option("--all", "every_host", is_flag=True, help="With --json: every host's, keyed by its name.")
+@click.option("--offline", is_flag=True, help="Answer from the inventory, and contact nothing.")
+def capabilities(audience: Audience, as_json: bool, every_host: bool, offline: bool) -> None:
+    """Show each role: its model, its place, its state."""
+    if offline and audience.fleet is None:
+        raise click.UsageError("--offline answers from the inventory, so leave out --url.")
+    if as_json and not every_host:
+        say_json(_of_one(audience, offline))
+        return
+    hosts = _of_all(audience, offline)
+    if as_json:
+        say_json(hosts)
+        return
+    for index, (name, roles) in enumerate(hosts.items()):
+        url = audience.gateways[name].url
+        say_heading(url if name == url else f"{name}  {url}", first=not index)
+        _show(roles)
+
+
+@click.command()
+@click.argument("role", type=RoleName())
+@asks_gateways
+def endpoint(role: str, audience: Audience, as_json: bool) -> None:
+    """Print the base URL to dial for a role."""
+    gateway, roles = audience.first(Gateway.capabilities)
+    entry = roles[role]
+    if not (url := entry.endpoint or entry.hosted_by):
+        remedy = (
+            f"It is switched off there: `lobesctl up {role}` says how to start it."
+            if entry.feasible
+            else "Give a host a lobes_shape that has it, and deploy."
+        )
+        raise Failure(f"neither {gateway.name} nor a peer of it serves {role}. {remedy}")
+    if as_json:
+        say_json({"role": role, "endpoint": url})
+    else:
+        say(url)
+
+
+@click.command()
+@asks_gateways
+def models(audience: Audience, as_json: bool) -> None:
+    """List the known models, and which are loaded."""
+    lists, failures = ask_all(lambda gateway: gateway.get("/v1/models/supported", ModelList), audience.gateways)
+    if as_json:
+        say_json(lists)
+    elif lists:
+        entries = [(name, entry) for name, listed in lists.items() for entry in listed.data]
+        loaded_on: dict[tuple[str, str], list[str]] = {(entry.id, entry.task): [] for _, entry in entries}
+        for name, entry in entries:
+            loaded_on[entry.id, entry.task] += [name if audience.fleet else "yes"] if entry.loaded else []
+        defaults = {entry.id for _, entry in entries if entry.default}
+        rows = [(*model, ",".join(hosts) or None, model[0] in defaults or None) for model, hosts in loaded_on.items()]
+        say_table(("model", "task", "loaded", "default"), rows)
+    fail_if_any(failures)
+
+
+def _of_one(audience: Audience, offline: bool) -> Roles:
+    if not offline:
+        try:
+            return audience.first(Gateway.capabilities)[1]
+        except Refusal as unanswered:
+            if audience.fleet is None:
+                raise
+            _say_offline(unanswered)
+    assert audience.fleet
+    return _planned(audience.fleet.plan.hosts[next(iter(audience.candidates()))])
+
+
+def _of_all(audience: Audience, offline: bool) -> dict[str, Roles]:
+    live, failures = ask_all(Gateway.capabilities, {} if offline else audience.gateways)
+    if audience.fleet is None:
+        fail_if_any(failures)
+        return live
+    _say_offline(refusal(failures.items()))
+    return {host.name: live.get(host.name) or _planned(host) for host in audience.fleet.hosts}
+
+
+def _planned(host: HostPlan) -> Roles:
+    return from_catalog(host.catalog, host.origin)
+
+
+def _say_offline(unanswered: Refusal) -> None:
+    for problem in unanswered.problems:
+        notice(f"{problem} What follows for it is from the inventory.")
+
+
+def _show(roles: Roles) -> None:
+    rows = [(name, role.model, role.context or None, _loaded(role), role.ready) for name, role in roles.items()]
+    say_table(("role", "model", "context", "loaded", "ready"), rows)
+    places: dict[str, list[str]] = {}
+    for name, role in roles.items():
+        if role.hosted_by:
+            places.setdefault(f"{'forwarded to' if role.proxied else 'ask'} {role.hosted_by}", []).append(name)
+    for place, names in places.items():
+        say(f"{', '.join(names)}: {place}")
+
+
+def _loaded(role: Capability) -> str | bool:
+    if role.hosted_by:
+        return "by-proxy" if role.proxied else "referral"
+    return role.loaded or ("off" if role.feasible else False)

@@ -1,0 +1,58 @@
+"""`lobesctl doctor`."""
+
+import stat
+import textwrap
+from collections.abc import Iterator
+
+import click
+from rich.text import Text
+
+from lobesctl import keystore
+from lobesctl.errors import Failure
+from lobesctl.fleet import Fleet, load
+from lobesctl.handoff import describe
+from lobesctl.inspection.examination import Examination
+from lobesctl.inspection.findings import Finding
+from lobesctl.options import Source, json_option, reads_inventory
+from lobesctl.output import out, say, say_json
+from lobesctl.reading import Audience, side_by_side
+
+STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
+MARGIN = len("  fail  reranker  ")
+
+
+@click.command()
+@reads_inventory
+@json_option
+def doctor(source: Source, as_json: bool) -> None:
+    """Find what is wrong, and name each remedy."""
+    fleet = load(source)
+    gateways, described = Audience.of(fleet).gateways, describe(fleet)
+    visits = {host.name: Examination(fleet, host, gateways[host.name], described[host.name]) for host in fleet.hosts}
+    controller, hosts = list(_controller(fleet)), {}
+    if not as_json:
+        _show("controller", controller)
+    for name, found in side_by_side(Examination.findings, visits):
+        hosts[name] = [Finding("host", "fail", "failed", str(found))] if isinstance(found, Failure) else found
+        if not as_json:
+            _show(name, hosts[name])
+    if as_json:
+        say_json({"controller": controller, "hosts": hosts})
+    if count := sum(finding.level == "fail" for found in (controller, *hosts.values()) for finding in found):
+        raise Failure(f"{count} {'check' if count == 1 else 'checks'} failed. Each names its remedy.")
+
+
+def _controller(fleet: Fleet) -> Iterator[Finding]:
+    yield Finding("plan", "ok", "ok", ", ".join(fleet.inventory.sources))
+    yield from (Finding("plan", "warn", "plan_warning", warning) for warning in fleet.plan.warnings)
+    store = keystore.path(fleet.inventory.folder)
+    if store.exists() and store.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        yield Finding("keys", "fail", "keys_exposed", f"Other users can read the keys. Run: chmod 600 {store}")
+
+
+def _show(heading: str, found: list[Finding]) -> None:
+    say(heading, style="bold")
+    for finding in found:
+        lines = textwrap.wrap(finding.message, out.width - MARGIN, break_long_words=False, break_on_hyphens=False)
+        text = f"\n{'':{MARGIN}}".join(lines)
+        say(Text.assemble((f"  {finding.level:4}", STYLES[finding.level]), f"  {finding.check:8}  {text}"))

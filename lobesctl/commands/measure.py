@@ -1,0 +1,84 @@
+"""`lobesctl measure` and `benchmark`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import click
+from rich.text import Text
+
+from gateway.capabilities import Capability
+from lobesctl.gateways import Gateway
+from lobesctl.measuring.meter import METRICS, Entry, Meter
+from lobesctl.measuring.profiles import PROFILES, compare
+from lobesctl.output import err, notice, say, say_json
+from lobesctl.reading import Audience, RoleName, asks_gateways, say_heading, say_table
+
+NEVER_KNOWN = ("restart_count", "error_count")
+
+rounds_option = click.option("--rounds", type=click.IntRange(min=1), default=3, help="Probes for each median (3).")
+timeout_option = click.option("--timeout", type=click.IntRange(1, 86400), default=120, help="Seconds to wait (120).")
+
+
+@click.command()
+@click.option("--role", "wanted", type=RoleName(), multiple=True, help="Only this role. May be repeated.")
+@rounds_option
+@timeout_option
+@asks_gateways
+def measure(wanted: tuple[str, ...], rounds: int, timeout: int, audience: Audience, as_json: bool) -> None:
+    """Time each role: latency and throughput."""
+    gateway, roles = audience.first(_admitted)
+    with _progress() as show:
+        meter = Meter(gateway, rounds, timeout, show)
+        measurements = {name: meter.measure(roles[name]) for name in wanted or roles}
+    entries = {name: each.entry for name, each in measurements.items()}
+    if as_json:
+        say_json(entries)
+    else:
+        say_heading(gateway.name, first=True)
+        for family in METRICS:
+            if columns := {name: entry for name, entry in entries.items() if entry.family == family}:
+                say()
+                _side_by_side(columns)
+    for each in measurements.values():
+        if each.reason:
+            notice(each.reason)
+
+
+@click.command()
+@click.option(
+    "--profile", type=click.Choice([*PROFILES, "all"], case_sensitive=False), default="all", show_default=True
+)
+@rounds_option
+@timeout_option
+@asks_gateways
+def benchmark(profile: str, rounds: int, timeout: int, audience: Audience, as_json: bool) -> None:
+    """Compare generate lanes side by side."""
+    plan = audience.fleet.plan if audience.fleet else None
+    gateway, roles = audience.first(_admitted)
+    with _progress() as show:
+        meter = Meter(gateway, rounds, timeout, show)
+        comparisons = {name: compare(name, meter, roles, plan) for name in PROFILES if profile in (name, "all")}
+    if as_json:
+        say_json(comparisons)
+        return
+    for index, (name, comparison) in enumerate(comparisons.items()):
+        say_heading(name if comparison.available else f"{name} (not available)", first=not index)
+        _side_by_side(comparison.columns)
+        if comparison.reason:
+            notice(comparison.reason)
+
+
+def _admitted(gateway: Gateway) -> dict[str, Capability]:
+    gateway.status()  # a wrong key fails the command here, and does not pass for eight roles that are down
+    return gateway.capabilities()
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    with err.status("") as spinner:
+        yield (lambda step: spinner.update(Text(step))) if err.is_terminal else err.print
+
+
+def _side_by_side(columns: Mapping[str, Entry]) -> None:
+    names = [name for name in next(iter(columns.values())).metrics if name not in NEVER_KNOWN]
+    say_table(("metric", *columns), [(name, *(entry.metrics[name] for entry in columns.values())) for name in names])

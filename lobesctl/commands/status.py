@@ -1,0 +1,141 @@
+"""`lobesctl status` and `whoami`."""
+
+from collections.abc import Mapping
+
+import click
+from msgspec import Struct
+
+from agent.manifest import GATEWAY
+from gateway import __version__
+from gateway.status import Status
+from lobesctl.errors import Failure
+from lobesctl.fleet import Fleet, load
+from lobesctl.gateways import Gateway
+from lobesctl.inspection.services import ServiceState, services_of
+from lobesctl.options import Source, json_option, reads_inventory
+from lobesctl.output import say, say_json
+from lobesctl.planner import HostPlan
+from lobesctl.reading import Audience, ask_all, asks_gateways, fail_if_any, say_heading, say_table, started
+
+
+class Row(Struct, frozen=True):
+    """None stands for what could not be asked."""
+
+    model: str | None
+    service: str | None
+    health: str | None
+    restarts: int | None
+
+
+class Health(Struct, frozen=True):
+    version: str
+
+
+@click.command()
+@asks_gateways
+@click.option("--live", is_flag=True, help="Ask only the gateways: what is loaded now, its load, and the peers.")
+@click.option("--pressure", is_flag=True, help="Show swap and iowait, and whether requests are shed.")
+def status(audience: Audience, as_json: bool, live: bool, pressure: bool) -> None:
+    """Show each host's services and their health."""
+    if audience.fleet and not (live or pressure):
+        _services(audience.fleet, audience, as_json)
+        return
+    answers, failures = ask_all(Gateway.status, audience.gateways)
+    if as_json:
+        say_json({name: answer.pressure if pressure and not live else answer for name, answer in answers.items()})
+    elif answers:
+        if live or not pressure:
+            _show_live(answers)
+        if pressure:
+            each = [(name, answer.pressure) for name, answer in answers.items()]
+            rows = [(name, now.mode, now.swap_used_percent, now.iowait_percent, now.shed) for name, now in each]
+            say_table(("host", "mode", "swap %", "iowait %", "sheds"), rows)
+    fail_if_any(failures)
+
+
+@click.command()
+@reads_inventory
+@json_option
+def whoami(source: Source, as_json: bool) -> None:
+    """Show what each host is, and is set to serve."""
+    fleet = load(source)
+    answers, _ = ask_all(lambda gateway: gateway.get("/health", Health), Audience.of(fleet).gateways)
+    versions = {name: answer.version for name, answer in answers.items()}
+    if as_json:
+        hosts = {host.name: _identity(host) | {"gateway": versions.get(host.name)} for host in fleet.hosts}
+        say_json({"version": __version__, "inventory": fleet.inventory.sources, "hosts": hosts})
+        return
+    say(f"lobesctl {__version__}, reading {', '.join(fleet.inventory.sources)}")
+    for host in fleet.hosts:
+        settings = host.settings
+        say_heading(f"{host.name}  {host.origin}", first=False)
+        facts = {
+            "card": f"{host.card.name}, as {host.shape.name}",
+            "runtime": f"{settings.runtime}, in {settings.dir}",
+            "gateway": f"up, version {versions[host.name]}" if host.name in versions else "does not answer",
+            **{name: lane.served.id for name, lane in host.lanes.items()},
+        }
+        for label, fact in facts.items():
+            say(f"{label:9} {fact}")
+
+
+def _identity(host: HostPlan) -> dict[str, object]:
+    return {
+        "card": host.card.name,
+        "shape": host.shape.name,
+        "origin": host.origin,
+        "runtime": host.settings.runtime,
+        "dir": host.settings.dir,
+        "lanes": {name: lane.served.id for name, lane in host.lanes.items()},
+    }
+
+
+def _services(fleet: Fleet, audience: Audience, as_json: bool) -> None:
+    asked = {name: started(gateway.status) for name, gateway in audience.gateways.items()}
+    states, unlisted = ask_all(
+        lambda each: each.states(), {host.name: services_of(fleet, host) for host in fleet.hosts}
+    )
+    answers = {name: future.result() for name, future in asked.items()}
+    hosts = {host.name: _rows(host, states.get(host.name), answers[host.name]) for host in fleet.hosts}
+    if as_json:
+        say_json(hosts)
+    else:
+        for index, (name, rows) in enumerate(hosts.items()):
+            say_heading(name, first=not index)
+            cells = [(lane, row.model, row.service, row.health) for lane, row in rows.items()]
+            say_table(("lane", "set to serve", "service", "health"), cells)
+    fail_if_any(unlisted, {name: answer for name, answer in answers.items() if isinstance(answer, Failure)})
+
+
+def _rows(host: HostPlan, states: list[ServiceState] | None, answer: Status | Failure) -> dict[str, Row]:
+    services = {state.lane: state for state in states or ()}
+    health: dict[str, str] = {}
+    if isinstance(answer, Status):
+        health = {GATEWAY: "ok"} | {backend.lane: backend.health for backend in answer.backends}
+    rows = {}
+    for name in dict.fromkeys([GATEWAY, *host.lanes, *services]):
+        lane, service = host.lanes.get(name), services.get(name)
+        without = "adopted" if lane and lane.adopted else None if states is None else "absent"
+        rows[name] = Row(
+            model=lane.served.id if lane else None,
+            service=service.state if service else without,
+            health=health.get(name),
+            restarts=service.restarts if service else None,
+        )
+    return rows
+
+
+def _show_live(answers: Mapping[str, Status]) -> None:
+    for index, answer in enumerate(answers.values()):
+        say_heading(f"{answer.host}  {answer.busy.running} running, {answer.busy.waiting} waiting", first=not index)
+        rows = [
+            (each.lane, each.served_name, each.health, each.metrics.running if each.metrics else each.in_flight)
+            for each in answer.backends
+        ]
+        say_table(("lane", "model", "health", "running"), rows)
+        if answer.peers:
+            say()
+            links = [
+                (each.role, each.host, (each.fault or "ready") if each.proxied else "referral") for each in answer.peers
+            ]
+            say_table(("role", "peer", "link"), links)

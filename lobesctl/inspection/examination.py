@@ -1,0 +1,65 @@
+"""`doctor`'s visit to one host: its machine, its services and its gateway, asked side by side."""
+
+from collections.abc import Iterator
+
+from agent import preflight
+from agent.survey import Survey, needs_of
+from lobesctl.errors import Failure
+from lobesctl.fleet import Fleet
+from lobesctl.gateways import Gateway, Unanswered
+from lobesctl.handoff import Variables
+from lobesctl.inspection import findings
+from lobesctl.inspection.findings import Finding
+from lobesctl.inspection.remote import Unreachable
+from lobesctl.inspection.services import remote_of, services_of
+from lobesctl.planner import HostPlan
+from lobesctl.reading import started
+from lobesctl.rendering.release import render_release
+
+LOG_LINES = 300  # vLLM buries the cause under its tracebacks
+
+
+class Examination:
+    def __init__(self, fleet: Fleet, host: HostPlan, gateway: Gateway, described: Variables) -> None:
+        self.host, self.gateway = host, gateway
+        self.remote, self.services = remote_of(fleet, host), services_of(fleet, host)
+        self.wanted = render_release(host, fleet.voices(host.name)).manifest
+        # What preflight asks of a host, less the room and the ports that only a new deploy needs.
+        self.needs = needs_of(described | {"disk_gib": 0, "ports": [], "held_ports": []})
+
+    def findings(self) -> list[Finding]:
+        asked = started(self._survey), started(self.services.states), started(self.gateway.status)
+        machine, listed, answer = asked[0].result(), asked[1].result(), asked[2].result()
+        services = None if isinstance(listed, Failure) else {state.lane: state for state in listed}
+        status = None if isinstance(answer, Failure) else answer
+
+        found = list(self._machine(machine))
+        if isinstance(listed, Failure) and found[0].level == "ok":  # or else that finding is the cause
+            found.append(Finding("services", "fail", "machine", str(listed)))
+        if isinstance(answer, Unanswered):
+            found.append(findings.silent_gateway(self.host, answer, services))
+        found += findings.drift(self.host, self.wanted, status, services)
+        found += findings.lanes(self.host, status, services, lambda lane: list(self.services.log(lane, LOG_LINES)))
+        if status:
+            found += (*findings.links(status), *findings.pressure(status))
+        return found
+
+    def _survey(self) -> Survey:
+        return self.remote.ask("machine", self.needs, Survey)
+
+    def _machine(self, survey: Survey | Failure) -> Iterator[Finding]:
+        if isinstance(survey, Unreachable):
+            yield Finding("ssh", "fail", "unreachable", str(survey))
+        elif isinstance(survey, Failure):
+            yield Finding("machine", "fail", "machine", str(survey))
+        elif problems := preflight.problems(self.needs, survey):
+            yield from (Finding("machine", "fail", "machine", problem) for problem in problems)
+        else:
+            sound = (
+                "SSH" if self.remote.address else None,
+                survey.hardware.gpus[0].name if survey.hardware.gpus else survey.hardware.board,
+                "Docker" if survey.docker else "Python {}.{}".format(*survey.python),
+                "Tailscale" if self.needs.tailscale else None,
+                f"{survey.free_gib:.0f} GiB of disk free",
+            )
+            yield Finding("machine", "ok", "ok", ", ".join(filter(None, sound)))

@@ -1,0 +1,144 @@
+"""What `doctor` concludes from what it saw of one host."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from agent.manifest import GATEWAY, Manifest
+from gateway.status import Status
+from lobesctl.gateways import Unanswered
+from lobesctl.inspection.services import ServiceState
+from lobesctl.planner import HostPlan
+from lobesctl.planner.lanes import LanePlan
+
+Level = Literal["ok", "warn", "fail"]
+
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|MemoryError|cannot allocate memory|can't allocate memory"
+    r"|No available memory for the cache blocks|is less than desired GPU memory|larger than the available KV cache",
+    re.IGNORECASE,
+)
+# For each fault that a gateway sees in a link: doctor's name for it, and the remedy where the gateway gives none.
+LINKS: dict[str | None, tuple[Level, str, str]] = {
+    None: ("ok", "ok", ""),
+    "unprobed": ("warn", "unprobed", "Ask again in a few seconds."),
+    "unreachable": ("fail", "peer_off", "Switch it on; if it is on, check its lobes_origin and the tailnet."),
+    "wrong_key": ("fail", "wrong_key", ""),
+    "wrong_origin": ("fail", "wrong_origin", ""),
+    "not_served": ("fail", "stale_catalog", ""),
+    "other_model": ("warn", "stale_catalog", "Deploy both hosts."),
+    "unhealthy": ("fail", "peer_unhealthy", "`lobesctl doctor -l {peer}` says why."),
+}
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    level: Level
+    code: str
+    message: str  # ends with the remedy, unless all is well
+
+
+def deploy_command(host: HostPlan) -> str:
+    return f"`lobesctl deploy -l {host.name} --apply`"
+
+
+def silent_gateway(host: HostPlan, failure: Unanswered, services: Mapping[str, ServiceState] | None) -> Finding:
+    if failure.fault != "unreachable":
+        return Finding("gateway", "fail", failure.fault, str(failure))
+    if services is None:
+        return Finding("gateway", "fail", "unreachable", f"{failure.what} Mend the host first.")
+    if GATEWAY in services and services[GATEWAY].running:
+        remedy = "It runs, so check lobes_origin, lobes_listen, the firewall, and that this machine is on the tailnet."
+        return Finding("gateway", "fail", "wrong_origin", f"{failure.what} {remedy}")
+    return Finding("gateway", "fail", "not_running", f"It is not running. {deploy_command(host)} starts it.")
+
+
+def drift(
+    host: HostPlan, wanted: Manifest, status: Status | None, services: Mapping[str, ServiceState] | None
+) -> Iterator[Finding]:
+    remedy = f"{deploy_command(host)} brings it up to date."
+    digests = {service.lane: service.digest for service in wanted.services}
+    differing = [lane for lane, service in (services or {}).items() if service.digest != digests.get(lane)]
+    stale = status is not None and status.config.files.get("catalog.json") != wanted.catalog_sha256
+    if status and status.config.error:
+        message = f"The gateway refused its last change ({status.config.error}), and serves the one before. {remedy}"
+        yield Finding("drift", "fail", "config_refused", message)
+    if stale:
+        yield Finding("drift", "fail", "stale_catalog", f"The gateway's catalog is not the inventory's. {remedy}")
+    if differing:
+        message = f"What runs for {', '.join(differing)} is not what the inventory and this lobes describe. {remedy}"
+        yield Finding("drift", "fail", "stale_service", message)
+    if status and not (status.config.error or stale or differing):
+        yield Finding("drift", "ok", "ok", "none")
+
+
+def pressure(status: Status) -> Iterator[Finding]:
+    if status.pressure.shed:
+        load = f"swap {status.pressure.swap_used_percent:g}%, iowait {status.pressure.iowait_percent:g}%"
+        remedy = "Free memory, or raise swap_threshold or iowait_threshold in lobes_gateway."
+        yield Finding("pressure", "warn", "pressure", f"Generate lanes answer 429 ({load}). {remedy}")
+
+
+def links(status: Status) -> Iterator[Finding]:
+    """One finding for each peer and fault, since a peer that is off fails all its roles alike."""
+    grouped: dict[tuple[str, str | None], dict[str, str | None]] = {}
+    for link in status.peers:
+        if link.proxied:
+            grouped.setdefault((link.host, link.fault), {})[link.role] = link.reason
+    for (peer, fault), reasons in grouped.items():
+        level, code, remedy = LINKS[fault]
+        said = [*dict.fromkeys(filter(None, reasons.values())), remedy.format(peer=peer)]
+        yield Finding(
+            "link", level, code, f"{', '.join(reasons)} from {peer}{': ' if fault else ''}{' '.join(said)}".strip()
+        )
+
+
+def lanes(
+    host: HostPlan,
+    status: Status | None,
+    services: Mapping[str, ServiceState] | None,
+    log: Callable[[str], Sequence[str]],
+) -> Iterator[Finding]:
+    """`status` and `services` are None where the gateway, or the host's runtime, did not answer."""
+    health = {backend.lane: backend.health for backend in status.backends} if status else {}
+    if healthy := [name for name in host.lanes if health.get(name) == "ok"]:
+        yield Finding("lanes", "ok", "ok", ", ".join(healthy))
+    for name, lane in host.lanes.items():
+        service = (services or {}).get(name)
+        if name not in healthy and (name in health or (service and not service.running)):
+            yield Finding(name, *_lane(host, lane, health.get(name), service, services is not None, log))
+
+
+def _lane(
+    host: HostPlan,
+    lane: LanePlan,
+    health: str | None,
+    service: ServiceState | None,
+    services_known: bool,
+    log: Callable[[str], Sequence[str]],
+) -> tuple[Level, str, str]:
+    name, deploy = lane.name, deploy_command(host)
+    see_log = f"`lobesctl logs {name} -l {host.name}`"
+    if health == "stopped":
+        return "warn", "stopped", f"It was stopped on purpose. `lobesctl up {name} -l {host.name} --apply` starts it."
+    if lane.adopted:
+        return (
+            "fail",
+            "adopted_down",
+            f"Nothing answers at {lane.url}. Start that server, or mend lobes_lanes.{name}.url.",
+        )
+    if service and (service.restarts or not service.running):
+        if service.killed_for_memory or any(map(OUT_OF_MEMORY.search, log(name))):
+            budgets = f"Lower lobes_lanes.{name}.context or another lane's budget, or stop what else takes memory"
+            return "fail", "out_of_memory", f"It ran out of memory. {budgets}, then {deploy}."
+        if not service.running:
+            return "fail", "crashed", f"It has {service.state}. {see_log} says why, and {deploy} starts it again."
+    if health in ("draining", "verifying"):
+        return "warn", "mid_deploy", f"It is {health}. If no deploy is running, {deploy} finishes the last one."
+    if services_known and service is None:
+        return "fail", "not_running", f"It is not running. After a reboot, lanes start in turn; else run {deploy}."
+    if health == "loading":
+        return "warn", "loading", f"It is still loading, which can take 7 minutes. {see_log} shows how far it is."
+    return "fail", "lane_down", f"It does not answer. {see_log} may say why, and {deploy} replaces it."

@@ -1,0 +1,1 @@
+"""Runtime figures of the roles that one gateway serves."""

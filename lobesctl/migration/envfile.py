@@ -1,0 +1,127 @@
+"""One `.env` file of lobes-cli. It remembers what was asked of it, so that the rest can be named."""
+
+import io
+import math
+import re
+import socket
+from pathlib import Path
+
+from dotenv.parser import Binding, parse_stream
+
+from lobesctl.errors import Failure
+
+REFERENCE = re.compile(r"\$(?:\$|(?P<bare>[A-Za-z_]\w*)|\{(?P<braced>\w+)(?::?-(?P<default>[^}]*))?\})")
+TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+class EnvFile:
+    """Notices name settings and line numbers, and never quote a value, since any value may be a key."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.host = _host_name(path)
+        self.notices: list[str] = []
+        self._values: dict[str, str] = {}
+        self._asked: set[str] = set()
+        self._left: dict[str, str] = {}
+        for binding in parse_stream(io.StringIO(text)):
+            self._read(binding)
+
+    @classmethod
+    def load(cls, path: Path) -> "EnvFile":
+        try:
+            return cls(path, path.read_text("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise Failure(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._values)
+
+    @property
+    def left_behind(self) -> dict[str, list[str]]:
+        """The settings that were not carried over, by reason."""
+        unasked = {name: "lobes has no such setting" for name in self._values if name not in self._asked}
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in (unasked | self._left).items():
+            by_reason.setdefault(reason, []).append(name)
+        return by_reason
+
+    def text(self, *names: str) -> str | None:
+        """The value of the first of these that is set."""
+        self._asked.update(names)
+        found = [name for name in names if name in self._values]
+        for name in found[1:]:
+            if self._values[name] != self._values[found[0]]:
+                self.leave(f"{found[0]} is used instead", name)
+        return self._values[found[0]] if found else None
+
+    def number(self, *names: str, whole: bool = False) -> float | None:
+        if (text := self.text(*names)) is None:
+            return None
+        if re.fullmatch(r"-?\d{1,12}" if whole else r"-?(\d+\.?\d*|\.\d+)", text, re.ASCII):
+            number = float(text)
+            if math.isfinite(number):
+                return int(number) if number.is_integer() else number
+        self.leave("not a whole number" if whole else "not a number, as in 0.3", *names)
+        return None
+
+    def truth(self, name: str) -> bool | None:
+        if (text := self.text(name)) is not None and text.lower() not in TRUTH:
+            self.leave("neither true nor false", name)
+        return TRUTH.get((text or "").lower())
+
+    def secret(self, name: str) -> str | None:
+        if (text := self.text(name)) is None or re.fullmatch(r"[!-~]+", text):
+            return text
+        self.leave("a key cannot hold spaces or letters outside ASCII", name)
+        return None
+
+    def items(self, name: str) -> list[str]:
+        return [item.strip() for item in (self.text(name) or "").split(",") if item.strip()]
+
+    def leave(self, reason: str, *names: str) -> None:
+        self._left |= {name: reason for name in names if name in self._values}
+
+    def leave_unasked(self, reason: str, prefixes: tuple[str, ...]) -> None:
+        self.leave(reason, *(name for name in self._values if name.startswith(prefixes) and name not in self._asked))
+
+    def _read(self, binding: Binding) -> None:
+        written = binding.original.string
+        if binding.key is None and not binding.error:
+            return
+        if binding.key is None or binding.value is None or not re.fullmatch(r"\w+", binding.key, re.ASCII):
+            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+            self.notices.append(f"line {line} is not NAME=value, and was skipped.")
+            return
+        name = binding.key.upper()
+        self._left.pop(name, None)
+        try:
+            literal = written.partition("=")[2].lstrip().startswith("'")
+            value = (binding.value if literal else REFERENCE.sub(self._expand, binding.value)).strip()
+        except KeyError:
+            value, self._left[name] = "", "it has a $ that refers to the shell of its host"
+        if not value.isprintable():
+            value, self._left[name] = "", "not one line of text (is a quote left open?)"
+        self._values.pop(name, None)
+        if value:
+            self._values[name] = value
+
+    def _expand(self, reference: re.Match[str]) -> str:
+        """As Compose would, but from this file alone: the controller's environment is not the host's."""
+        name = reference["bare"] or reference["braced"]
+        if name is None:
+            return "$"
+        known = {"HOME": "~"} | self._values
+        return known[name] if reference["default"] is None else known.get(name, reference["default"])
+
+
+def _host_name(path: Path) -> str:
+    """`thor.env`, `.env.thor` and `thor/.env` are thor's. A `.env` in the home folder is this machine's."""
+    for part in (path.absolute(), *path.absolute().parents):
+        if part == Path.home():
+            break
+        name = re.sub(r"^\.?env(\.|$)|\.env(\.txt)?$|^\.lobes$", "", part.name, flags=re.IGNORECASE)
+        if name := re.sub(r"[^\w.]+", "-", name).strip(".-"):
+            return name.lower()
+    return socket.gethostname().partition(".")[0].lower()
