@@ -59,6 +59,11 @@ class Connection(web.RequestHandler):
         response.force_close()
         return response
 
+    def log_exception(self, *_: object, exc_info: BaseException | None = None, **__: object) -> None:
+        # A body that cannot be decoded has had its 400, but aiohttp meets it again as it skips the rest.
+        if exc_info and not isinstance(exc_info, web.RequestPayloadError):
+            _log_bug(exc_info)
+
 
 class Server(web.Server):
     """aiohttp's low-level server: a dict routes faster than an Application, and leaves `Expect` until after the key."""
@@ -99,12 +104,16 @@ async def _answer(call: Call, route: Route | None) -> web.StreamResponse:
     except ConnectionError:
         raise
     except Exception as fault:
-        # The frames only: an exception's text may quote a prompt.
-        log(f"{type(fault).__name__} in id={call.id}\n{''.join(traceback.format_tb(fault.__traceback__))}")
+        _log_bug(fault)
         if call.response is not None:
             raise ConnectionAbortedError from fault
         bug = ApiError(500, "internal_error", "This is a bug in lobes. Please report it, with the gateway's log.")
         return json_reply({"error": bug.fields}, bug.status)
+
+
+def _log_bug(fault: BaseException) -> None:
+    """The frames only: an exception's text may quote a prompt."""
+    log(f"Unexpected {type(fault).__name__}:\n{''.join(traceback.format_tb(fault.__traceback__))}")
 
 
 def _dispatch(call: Call, route: Route | None) -> Awaitable[web.StreamResponse]:

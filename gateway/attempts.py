@@ -134,7 +134,9 @@ def _quote(target: Target, body: bytes) -> str:
     """The message of an error reply, less the lane's address."""
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         message = msgspec.json.decode(body, type=Failure).error.message
-        if not target.host:
+        if target.host:
+            message = message.rpartition(". ")[0] or message  # its remedy is the same as ours
+        else:
             address = urlsplit(target.url)
             message = message.replace(address.netloc, target.lane).replace(address.hostname or "?", target.lane)
         return f" ({message[:400]})"
@@ -146,6 +148,6 @@ def _exhausted(call: Call, misses: list[tuple[Target, str, bool]]) -> ApiError:
     if peers := [target for target, _, _ in misses if target.host]:
         _aim(call, peers[-1])
     if any(passing for _, _, passing in misses):
-        message = f"No answer yet from {causes}. Retry shortly; if it lasts, run `lobesctl doctor`."
+        message = f"No answer from {causes}. Retry shortly; if it lasts, run `lobesctl doctor`."
         return ApiError(503, "backend_unavailable", message, {"Retry-After": str(call.config.settings.retry_after)})
     return ApiError(502, "upstream_unavailable", f"No answer from {causes}. See `lobesctl logs` and `lobesctl doctor`.")

@@ -19,7 +19,8 @@ MAX_MESSAGE = 32 * MB  # above the lane's own limit, so that it is the lane that
 
 
 async def realtime(call: Call) -> web.StreamResponse:
-    caller = web.WebSocketResponse(max_msg_size=MAX_MESSAGE, compress=False, protocols=("realtime",))
+    # Without autoclose, the caller's close reaches the lane before the caller is free to hang up.
+    caller = web.WebSocketResponse(max_msg_size=MAX_MESSAGE, compress=False, autoclose=False, protocols=("realtime",))
     if not caller.can_prepare(call.request):
         message = "/v1/realtime is a WebSocket. Connect with a WebSocket client, or POST to /v1/audio/transcriptions."
         raise ApiError(426, "upgrade_required", message, {"Upgrade": "websocket"})
@@ -34,9 +35,8 @@ async def realtime(call: Call) -> web.StreamResponse:
             await call.begin(caller)
             call.mark_first_byte()
             async with asyncio.TaskGroup() as both:
-                sending = both.create_task(_send(caller, lane))
-                await _receive(call, target, lane, caller)
-                sending.cancel()
+                both.create_task(_send(caller, lane))
+                both.create_task(_receive(call, target, lane, caller))
         return caller
 
     return await first_answer(call, targets(call, choose(call, "stt")), attempt)
@@ -46,12 +46,15 @@ async def _send(caller: web.WebSocketResponse, lane: ClientWebSocketResponse) ->
     with suppress(ConnectionError):
         code, reason = await _pump(caller, lane)
         await lane.close(code=code or WSCloseCode.GOING_AWAY, message=reason)
+        await caller.close(code=code or WSCloseCode.GOING_AWAY)
 
 
 async def _receive(call: Call, target: Target, lane: ClientWebSocketResponse, caller: web.WebSocketResponse) -> None:
     with suppress(ConnectionError):
         code, reason = await _pump(lane, caller)
-        if code is None and not caller.closed:
+        if code is None and caller.close_code is not None:
+            return
+        if code is None:
             message = f"{who(call, target)} dropped the session. Connect again, and see `lobesctl logs`."
             error = ApiError(502, "upstream_unavailable", message)
             call.outcome = error.code

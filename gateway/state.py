@@ -61,7 +61,7 @@ class Call:
 
     async def begin(self, response: web.StreamResponse) -> None:
         response.headers.update(self.headers)
-        if self.gateway.draining:
+        if self.gateway.draining or self.request.content.exception():
             response.force_close()
         self.response = response
         await response.prepare(self.request)

@@ -1,0 +1,58 @@
+"""A module's `running` mesh starts once; each test gets it as `mesh`, with every lane and gateway restored."""
+
+import pytest
+
+from tests.support.mesh import Host, Mesh
+
+
+@pytest.fixture(scope="module")
+def running(request, tmp_path_factory):
+    with Mesh(tmp_path_factory.mktemp("mesh"), *getattr(request.module, "hosts", back_and_front)()) as mesh:
+        yield mesh
+
+
+def back_and_front():
+    limits = {"max_body_mb": 16}
+    lanes = ["cortex", "embedder", "reranker", "stt", "tts"]
+    return (
+        Host("back", "spark-lobe", lanes, gateway=limits, lobes_audio=True, lobes_api_key="back-key"),
+        Host("front", "gateway-only", gateway=limits, lobes_proxy=True, lobes_api_key="front-key"),
+    )
+
+
+@pytest.fixture
+def mesh(running):
+    running.reset()
+    logged = {host: len(host.log.read_text()) for host in running}
+    yield running
+    for host, before in logged.items():
+        assert 'File "' not in host.log.read_text()[before:], f"{host.log} has a traceback"
+
+
+@pytest.fixture(params=["back", "front"], ids=["direct", "proxied"])
+def door(mesh, request):
+    return mesh[request.param]
+
+
+@pytest.fixture
+def lane(mesh):
+    return mesh["back"]["cortex"]
+
+
+@pytest.fixture
+def box(mesh):
+    return mesh["box"]
+
+
+@pytest.fixture
+def start(tmp_path):
+    """For a test that needs a mesh of its own."""
+    meshes = []
+
+    def start(*hosts):
+        meshes.append(Mesh(tmp_path, *hosts).__enter__())
+        return meshes[-1]
+
+    yield start
+    for mesh in meshes:
+        mesh.__exit__()
