@@ -46,13 +46,13 @@ function curl(name, path, endpoint) {
 
 function laneState(backend, host) {
   const [tone, why] = HEALTH[backend.health] ?? ["bad", ""];
-  const { running = backend.in_flight, waiting } = backend.metrics ?? {};
+  const { running, waiting } = backend.metrics ?? { running: backend.in_flight };
   return {
     tone,
     why,
     state: backend.health === "ok" ? "ready" : backend.health,
     place: host,
-    load: backend.health === "ok" ? joined(`${running ?? backend.in_flight} running`, waiting && `${waiting} waiting`) : "",
+    load: backend.health === "ok" ? joined(`${running} running`, waiting && `${waiting} waiting`) : "",
   };
 }
 
@@ -64,8 +64,7 @@ function roleState(role, status) {
   if (role.hosted_by) {
     const place = peers.map((peer) => peer.host).join(", ") || role.hosted_by;
     if (!role.proxied) return { tone: "off", state: "referral", place, why: `Dial ${role.hosted_by} for this role.` };
-    const faults = peers.filter((peer) => peer.reason).map((peer) => `${peer.host}: ${peer.reason}`);
-    return { ...readiness, place, load: "by proxy", why: faults.join(" ") };
+    return { ...readiness, place, load: "by proxy", why: peers.flatMap((peer) => peer.reason ?? []).join(" ") };
   }
   if (backend) return laneState(backend, status.host);
   if (role.loaded) return { ...readiness, place: "this host" };

@@ -70,7 +70,7 @@ def _report(hosts: Mapping[str, ImportedHost], stored: bool) -> None:
         if not stored:
             host.env.leave("a secret, which only --out stores", *host.secret_names)
         if not host.keys and not host.local:
-            host.env.notices.append("it had no key, and will get one. `lobes_auth: false` would keep it open.")
+            host.env.notices.append("it has no key to keep, and will get a new one. `lobes_auth: false` opts out.")
         for line in host.env.notices:
             notice(f"{name}: {line}")
         for reason, names in host.env.left_behind.items():

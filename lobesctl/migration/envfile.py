@@ -101,8 +101,9 @@ class EnvFile:
             value = (binding.value if literal else REFERENCE.sub(self._expand, binding.value)).strip()
         except KeyError:
             value, self._left[name] = "", "it has a $ that refers to the shell of its host"
-        if not value.isprintable():
-            value, self._left[name] = "", "not one line of text (is a quote left open?)"
+        # Such a value would carry the keys of the lines that it swallowed into the printed inventory.
+        if not value.isprintable() or re.search(r"(API_KEY|HF_TOKEN)\s*=", value, re.IGNORECASE):
+            value, self._left[name] = "", "it runs into other settings (is a quote open, or a line break lost?)"
         self._values.pop(name, None)
         if value:
             self._values[name] = value
