@@ -1,5 +1,6 @@
 """Read the `lobes` group with Ansible itself, so that lobesctl and a bare playbook see the same values."""
 
+import codecs
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from ansible import constants
 from ansible.errors import AnsibleError
+from ansible.parsing.vault import AnsibleVaultError
 from ansible.utils.vars import transform_to_native_types
 from msgspec import Struct
 
@@ -58,7 +60,7 @@ def read(source: Source) -> Inventory:
         manager.subset(source.limit)
         selected = tuple(host.name for host in manager.get_hosts(GROUP))
     except AnsibleError as error:
-        raise Failure(f"Ansible cannot read {', '.join(sources)}: {error}") from None
+        raise Failure(f"Ansible cannot read {', '.join(sources)}: {error}{_remedy(error, sources)}") from None
     if not selected:
         raise Failure(f"-l {source.limit} matches no host of the group {GROUP}. {nearest(str(source.limit), hosts)}")
     return Inventory(sources=sources, hosts=hosts, selected=selected)
@@ -97,6 +99,15 @@ def group_variables(
 
 def default_path() -> Path:
     return Path("~/.config/lobes/hosts.yml").expanduser()
+
+
+def _remedy(error: AnsibleError, sources: Sequence[str]) -> str:
+    if isinstance(error, AnsibleVaultError):
+        return " Pass the Vault password with -J or --vault-password-file."
+    for path in map(Path, sources):
+        if path.is_file() and path.read_bytes().startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)):
+            return f"\n{path.name} starts with a byte order mark, which Ansible may misread. Save it as plain UTF-8."
+    return ""
 
 
 def _sources(source: Source) -> tuple[str, ...]:

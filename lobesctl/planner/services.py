@@ -60,7 +60,9 @@ def _service(lane: LanePlan, settings: Settings, card: Card, root: str) -> Servi
     # A model's flags are written for its own engine, which is vLLM unless it names another.
     flags |= (entry.flags if on_vllm or entry.engine else {}) | lane.flags
     flags |= {"host": "0.0.0.0", "port": CONTAINER_PORT} if root == CONTAINER_ROOT else {"host": LOOPBACK, "port": port}
-    overridden = {word.partition("=")[0].removeprefix("--").removeprefix("no-") for word in lane.given.args}
+    overridden = {
+        word.partition("=")[0].replace("_", "-").removeprefix("--").removeprefix("no-") for word in lane.given.args
+    }
     words = [_flag(name, value) for name, value in flags.items() if value is not False and name not in overridden]
     return Service(
         name=lane.name if lane.task in ("stt", "tts") else f"vllm-{lane.backend}",

@@ -69,7 +69,7 @@ def test_vault_and_extra_variables_give_the_clean_bytes_in_the_bare_playbook_too
     secret = subprocess.run(vault, input="two\n", capture_output=True, text=True, check=True).stdout
     files = {"hosts.yml": YAML.replace("true}", "false}"), "host_vars/thor.yml": secret}
     inventory, options = save(tmp_path, files), ["--vault-password-file", password, "-e", "lobes_proxy=true"]
-    assert "thor: lobes_api_key cannot be resolved" in lobesctl("plan", "-i", inventory, status=1).stderr
+    assert "Pass the Vault password" in lobesctl("plan", "-i", inventory, status=1).stderr
     assert render(inventory, *options) == clean
 
     playbook = [SCRIPT.with_name("ansible-playbook"), "playbooks/render.yml", "-i", inventory, "-l", "thor"]

@@ -1,0 +1,123 @@
+"""What hosts learn of each other, and what the planner warns of."""
+
+import pytest
+
+from lobesctl.planner import plan
+from tests.support.planning import host, planned
+
+
+def mesh(**on_spark):
+    return plan(
+        {
+            "spark": host("spark", "spark-lobe", 1, audio=True, **on_spark),
+            "thor": host("thor", "thor-lobe", 2),
+            "orin": host("orin", "orin-lobe", 3),
+        }
+    )
+
+
+def peers(host_plan, role):
+    route = host_plan.catalog.routes.get(role)
+    return route and [peer.host for peer in route.peers]
+
+
+def test_peers_are_the_other_hosts_that_run_the_role_in_inventory_order():
+    hosts = mesh().hosts
+    assert peers(hosts["spark"], "senses") == ["thor", "orin"]
+    assert peers(hosts["thor"], "embedder") == ["spark", "orin"]
+    assert peers(hosts["spark"], "cortex") is peers(hosts["spark"], "muse") is None
+
+
+@pytest.mark.parametrize(("pin", "expected"), [("Orin", ["orin"]), (["orin", "thor"], ["orin", "thor"]), ([], None)])
+def test_a_pin_chooses_the_peers(pin, expected):
+    assert peers(mesh(peers={"senses": pin}).hosts["spark"], "senses") == expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, ()),
+        ({"proxy": True}, ("thor", "orin")),
+        ({"proxy": "senses, muse", "peers": {"senses": "orin"}}, ("orin",)),
+    ],
+)
+def test_a_host_needs_the_keys_of_only_the_peers_it_forwards_to(variables, expected):
+    assert mesh(**variables).hosts["spark"].forwards_to == expected
+
+
+def test_the_default_model_is_cortex_unless_no_host_runs_it():
+    assert mesh().hosts["thor"].catalog.settings.default_model == "cortex"
+    assert planned("orin", lanes={"minor": {"url": "http://mac"}}).catalog.settings.default_model == "senses"
+
+
+def test_an_alias_may_name_its_target_in_any_way():
+    aliases = {"a": "Senses", "b": "hard", "c": "Qwen/Qwen3-Embedding-0.6B"}
+    resolved = mesh(gateway={"aliases": aliases}).hosts["spark"].catalog.settings.aliases
+    assert resolved == {"a": "senses", "b": "cortex", "c": "embedder"}
+
+
+def test_the_cards_iowait_threshold_yields_to_the_users():
+    thresholds = [planned("thor"), planned("orin"), planned("orin", gateway={"iowait_threshold": "-1"})]
+    assert [each.catalog.settings.iowait_threshold for each in thresholds] == [50, 100, -1]
+
+
+def test_a_lone_local_host_is_private_and_keyless():
+    box = plan({"box": {"lobes_card": "cpu", "ansible_connection": "local"}}).hosts["box"]
+    assert (box.origin, box.catalog.listen, box.generates_key) == ("http://127.0.0.1:8000", ("127.0.0.1",), False)
+
+
+@pytest.mark.parametrize(
+    ("variables", "listen", "generates_key"),
+    [
+        ({}, ("127.0.0.1", "tailnet"), True),
+        ({"auth": "no"}, ("127.0.0.1", "tailnet"), False),
+        ({"api_key": 12345}, ("127.0.0.1", "tailnet"), False),
+        ({"listen": "localhost"}, ("127.0.0.1",), False),
+        ({"listen": "localhost", "tunnel_token": "t"}, ("127.0.0.1",), True),
+        ({"listen": ["docker"]}, ("127.0.0.1", "docker"), True),
+        ({"listen": ["tailnet", "0.0.0.0"]}, ("0.0.0.0",), True),
+    ],
+)
+def test_a_host_that_others_can_reach_gets_a_key(variables, listen, generates_key):
+    box = planned(**variables)
+    assert (box.catalog.listen, box.generates_key) == (listen, generates_key)
+
+
+def test_values_as_people_type_them_give_the_clean_plan():
+    clean = host("thor", "thor-worker", audio=True, proxy=["cortex"], lanes={"worker": {"context": 4096}})
+    typed = {
+        "LOBES_CARD": " Thor ",
+        "lobes_shape": "Thor_Worker",
+        "lobes_port": "8000",
+        "lobes_origin": "http://box8000.test:8000/",
+        "lobes_audio": "Yes",
+        "lobes_proxy": "cortex",
+        "lobes_lanes": "{worker: {context: '4096'}}",
+        "lobes_api_key": "",
+    }
+    assert plan({"box": typed}) == plan({"box": clean})
+
+
+@pytest.mark.parametrize(
+    ("hosts", "says"),
+    [
+        ({"a": host("orin")}, "no host runs cortex"),
+        ({"a": host()}, "no host runs stt. Set lobes_audio: true"),
+        ({"a": host(lanes={"cortex": {"model": "acme/new"}})}, "a: cortex has no tool parser"),
+        ({"a": host(port=1), "b": host(port=2)}, "a, b: the default vLLM image answers 500"),
+        (
+            {"a": host(port=1), "b": host(port=2, lanes={"senses": {"served_name": "x"}})},
+            "replicas of senses serve different",
+        ),
+        (
+            {"a": host(origin="http://a.test")},
+            "a: lobes_origin dials port 80, but the gateway listens on lobes_port 8000",
+        ),
+    ],
+)
+def test_warnings(hosts, says):
+    assert sum(says in warning for warning in plan(hosts).warnings) == 1
+
+
+def test_a_sound_plan_has_no_warning():
+    assert plan({"a": host(audio=True, vllm_image="vllm/vllm-openai:v0.31.0-ubuntu2404")}).warnings == ()

@@ -1,0 +1,33 @@
+import pytest
+
+from gateway.catalog import Keys
+from lobesctl.rendering.release import render_release, secret_files
+from lobesctl.rendering.write import write_folder
+from tests.support.compose import compose_config
+from tests.support.planning import planned, runnable
+
+
+def services(folder, *args, **variables):
+    host = planned(*args, **variables)
+    write_folder(folder, render_release(host, folder / "voices").files, secret_files(host, Keys()))
+    return {service["labels"]["lobes.lane"]: service for service in compose_config(folder)["services"].values()}
+
+
+@pytest.mark.parametrize(("card", "shape", "audio"), runnable())
+def test_compose_accepts_every_shape_on_every_card_that_can_run_it(tmp_path, card, shape, audio):
+    found = services(tmp_path, card, shape, audio=audio)
+    assert set(found) == {"gateway", *planned(card, shape, audio=audio).lanes}
+    assert found.pop("gateway")["network_mode"] == "host"
+    for lane in found.values():
+        assert [port["host_ip"] for port in lane["ports"]] == ["127.0.0.1"]
+        assert lane["restart"] == "on-failure:3"
+        assert lane.get("runtime") == ("nvidia" if card == "orin" else None)
+        assert ("deploy" in lane) == (card not in ("orin", "cpu"))
+
+
+def test_lanes_get_the_token_and_the_cache_and_the_gateway_gets_neither(tmp_path):
+    found = services(tmp_path, hf_token="hf_secret")
+    assert found["cortex"]["environment"]["HF_TOKEN"] == "hf_secret"
+    assert found["cortex"]["volumes"][0]["source"] == "/home/op/.cache/huggingface"
+    assert "hf_secret" not in str(found["gateway"]) + (tmp_path / "docker-compose.yml").read_text()
+    assert found["gateway"]["user"] == "1000:1000"

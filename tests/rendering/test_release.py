@@ -1,0 +1,58 @@
+"""A change to the inventory restarts what it touches, and nothing else."""
+
+import jinja2
+import pytest
+
+from lobesctl.errors import Failure
+from lobesctl.rendering.release import render_release
+from tests.support.planning import planned, released
+
+
+def digests(**variables):
+    return {service.lane: service.digest for service in released("cpu", audio=True, **variables).manifest.services}
+
+
+@pytest.mark.parametrize("runtime", ["docker", "native"])
+@pytest.mark.parametrize(
+    ("change", "restarted"),
+    [
+        ({"lanes": {"cortex": {"context": 2048}}}, {"cortex"}),
+        ({"lanes": {"tts": {"env": {"A": "1"}}}}, {"tts"}),
+        ({"listen": ["docker"]}, {"gateway"}),
+        ({"port": 9000, "lane_port": 8100}, {"gateway"}),
+        ({"gateway": {"drain_timeout": 5, "aliases": {"a": "senses"}}, "proxy": True}, set()),
+        ({"api_key": "new", "hf_token": "hf_new", "start_timeout": 5}, set()),
+    ],
+)
+def test_only_the_touched_services_restart(runtime, change, restarted):
+    before, after = digests(runtime=runtime), digests(runtime=runtime, **change)
+    assert {lane for lane in before if before[lane] != after[lane]} == restarted
+
+
+def test_keys_are_no_part_of_a_release():
+    assert released(api_key="one", hf_token="hf_one") == released(api_key="two", hf_token="hf_two")
+
+
+def test_deployments_in_different_folders_have_different_projects():
+    assert released().manifest.project == "lobes" != released(dir="/srv/other").manifest.project
+
+
+def test_voices_go_only_to_a_host_that_speaks(tmp_path):
+    for name in ("me.wav", "notes.txt"):
+        (tmp_path / name).write_text(name)
+    assert [name for name in render_release(planned(audio=True), tmp_path).files if "voices/" in name] == [
+        "voices/me.wav"
+    ]
+    assert "voices/me.wav" not in render_release(planned(), tmp_path).files
+    with pytest.raises(Failure, match="lobes_voices names"):
+        render_release(planned(audio=True, voices="gone"), tmp_path / "gone")
+
+
+def test_the_reranker_is_asked_with_its_judging_prompt():
+    template = released().files["files/qwen3_reranker.jinja"].decode()
+    messages = [{"role": "query", "content": "Q?"}, {"role": "document", "content": "D."}]
+    prompt = jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(template).render(messages=messages)
+    assert prompt.startswith("<|im_start|>system\nJudge whether the Document meets")
+    assert prompt.endswith(
+        "query\n<Query>: Q?\n<Document>: D.<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    )
