@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo lint test test-mesh
+.PHONY: install demo lint test test-slow test-mesh
 
 install: .venv/installed
 
@@ -22,7 +22,10 @@ lint: install
 	$(BIN)/ansible-lint --offline
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 test-mesh: install
 	molecule/testbed/with-engine.sh molecule test

@@ -80,7 +80,17 @@ class Native:
         requirements = f"--requirement={release.builds[runs_in]}/requirements.txt"
         run_logged([sys.executable, "-m", "venv", "--clear", runs_in], self.root)
         run_logged(
-            [f"{runs_in}/bin/python3", "-m", "pip", "install", *wheels, *release.pip_args, requirements], self.root
+            [
+                f"{runs_in}/bin/python3",
+                "-m",
+                "pip",
+                "install",
+                "--no-compile",
+                *wheels,
+                *release.pip_args,
+                requirements,
+            ],
+            self.root,
         )
         (self.root / runs_in / _COMPLETE).touch()
         return [runs_in]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 PACKAGES = Path(__file__).resolve().parent.parent
-_INSTALLED = PACKAGES / "lobesctl" / "project"
+_INSTALLED = PACKAGES / "lobesctl" / "bundled"
 
 ROOT = _INSTALLED if _INSTALLED.is_dir() else PACKAGES
 DATA = ROOT / "group_vars" / "all"
