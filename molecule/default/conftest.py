@@ -8,7 +8,7 @@ from tests.support import testbed
 
 @pytest.fixture(scope="session")
 def mesh():
-    return testbed.Testbed(Path(os.environ["MOLECULE_EPHEMERAL_DIRECTORY"], "mesh"))
+    return testbed.Testbed(Path(os.environ["MOLECULE_EPHEMERAL_DIRECTORY"], "inventory"))
 
 
 @pytest.fixture

@@ -2,18 +2,16 @@
 - name: Create the test hosts
   hosts: localhost
   gather_facts: false
-  vars:
-    mesh: "{{ molecule_ephemeral_directory }}/mesh"
   tasks:
     - name: The images are built
       ansible.builtin.command:
-        argv: ["{{ playbook_dir }}/../testbed/images.sh", "{{ mesh }}"]
+        argv: ["{{ playbook_dir }}/../testbed/images.sh", "{{ molecule_ephemeral_directory }}/testbed"]
       changed_when: true
 
     - name: The checks have a copy of the inventory to edit
       ansible.builtin.copy:
         src: inventory/hosts.yml
-        dest: "{{ mesh }}/hosts.yml"
+        dest: "{{ molecule_ephemeral_directory }}/inventory/hosts.yml"
         mode: "0644"
 
     - name: The hosts are in the inventory
@@ -34,7 +32,7 @@
         --network lobes-test --ip {{ hostvars[inventory_hostname].ansible_host }}
         --cap-add SYS_ADMIN --cap-add NET_ADMIN --cap-add SYS_PTRACE --cgroupns private --tmpfs /run --tmpfs /run/lock
         --security-opt seccomp=unconfined --security-opt systempaths=unconfined --security-opt apparmor=unconfined
-        --volume {{ (inventory_dir ~ '/images.tar:/opt/images.tar:ro') | quote }}
+        --volume {{ (inventory_dir ~ '/../testbed/images.tar:/opt/images.tar:ro') | quote }}
         lobes-test-host
       changed_when: true
 

@@ -15,5 +15,6 @@
 
     - name: Their inventory and keys are gone
       ansible.builtin.file:
-        path: "{{ molecule_ephemeral_directory }}/mesh"
+        path: "{{ molecule_ephemeral_directory }}/{{ item }}"
         state: absent
+      loop: [testbed, inventory/hosts.yml, inventory/.secrets]

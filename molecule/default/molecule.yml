@@ -3,9 +3,6 @@
 prerun: false
 
 ansible:
-  executor:
-    args:
-      ansible_playbook: ["--inventory=${MOLECULE_EPHEMERAL_DIRECTORY}/mesh/hosts.yml"]
   env:
     ANSIBLE_CONFIG: ${MOLECULE_PROJECT_DIRECTORY}/ansible.cfg
   playbooks:

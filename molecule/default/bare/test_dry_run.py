@@ -16,7 +16,7 @@ def test_a_dry_run_of_bare_hosts_shows_the_diff_and_changes_nothing(mesh):
 
 
 def test_preflight_names_every_fault_of_a_host_at_once(mesh):
-    wrong = '{"lobes_card": "generic", "lobes_port": 22, "lobes_hf_cache": "/usr/hf"}'
+    wrong = '{"lobes_card": "spark", "lobes_port": 22, "lobes_hf_cache": "/usr/hf"}'
 
     output = mesh.playbook("--check", "--limit", "spark", "--extra-vars", wrong, fails=True)
 

@@ -46,7 +46,8 @@ def test_the_gateway_runs_as_the_ssh_user(mesh):
 
 def test_status_shows_each_container(mesh):
     shown = json.loads(mesh.lobesctl("status", "--json"))
-    assert shown
+    assert {name: set(rows) - {"gateway"} for name, rows in shown.items()} == LANES
+    assert {(row["service"], row["health"]) for rows in shown.values() for row in rows.values()} == {("running", "ok")}
 
 
 def test_logs_shows_what_a_lane_printed(mesh):
@@ -54,4 +55,4 @@ def test_logs_shows_what_a_lane_printed(mesh):
 
 
 def test_doctor_finds_nothing_wrong(mesh):
-    assert "spark" in mesh.lobesctl("doctor")
+    assert mesh.lobesctl("doctor").count("SSH, Docker") == 3

@@ -57,7 +57,7 @@ def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
 
 
 def test_all_keys_rotate(mesh, key):
-    old = {host: mesh.key("-l", host.name) for host in mesh}
+    old = {host: mesh.key(host.name) for host in mesh}
     before = mesh.container_ids()
 
     with steady_load(mesh, key):
@@ -65,5 +65,5 @@ def test_all_keys_rotate(mesh, key):
 
     for host in mesh:
         assert host.get("/status", old[host])[0] == 401
-        assert host.get("/status", mesh.key("-l", host.name))[0] == 200
+        assert host.get("/status", mesh.key(host.name))[0] == 200
     assert mesh.container_ids() == before

@@ -3,7 +3,7 @@
 lobes:
   vars:
     ansible_user: ops
-    ansible_ssh_private_key_file: "{{ inventory_dir }}/id"
+    ansible_ssh_private_key_file: "{{ inventory_dir }}/../testbed/id"
     ansible_ssh_common_args: -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR
     ansible_python_interpreter: /usr/bin/python3
     lobes_card: cpu
@@ -12,7 +12,7 @@ lobes:
     lobes_proxy: true
     lobes_python_image: lobes-test-python
     lobes_wheelhouse: /opt/wheelhouse
-    lobes_pip_args: [--no-index]
+    lobes_pip_args: [--disable-pip-version-check]
     # The hosts share this machine's kernel, with its page cache and its load.
     lobes_drop_caches: false
     lobes_gateway: {swap_threshold: 100, iowait_threshold: 100}
