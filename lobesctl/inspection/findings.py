@@ -90,9 +90,8 @@ def links(status: Status) -> Iterator[Finding]:
     for (peer, fault), reasons in grouped.items():
         level, code, remedy = LINKS[fault]
         said = [*dict.fromkeys(filter(None, reasons.values())), remedy.format(peer=peer)]
-        yield Finding(
-            "link", level, code, f"{', '.join(reasons)} from {peer}{': ' if fault else ''}{' '.join(said)}".strip()
-        )
+        link_name = f"{', '.join(reasons)} from {peer}"
+        yield Finding("link", level, code, f"{link_name}: {' '.join(said).strip()}" if fault else link_name)
 
 
 def lanes(
@@ -124,11 +123,7 @@ def _lane(
     if health == "stopped":
         return "warn", "stopped", f"It was stopped on purpose. `lobesctl up {name} -l {host.name} --apply` starts it."
     if lane.adopted:
-        return (
-            "fail",
-            "adopted_down",
-            f"Nothing answers at {lane.url}. Start that server, or mend lobes_lanes.{name}.url.",
-        )
+        return "fail", "adopted_down", f"{lane.url} does not answer. Start it, or mend lobes_lanes.{name}.url."
     if service and (service.restarts or not service.running):
         if service.killed_for_memory or any(map(OUT_OF_MEMORY.search, log(name))):
             budgets = f"Lower lobes_lanes.{name}.context or another lane's budget, or stop what else takes memory"

@@ -1,11 +1,13 @@
 """The services of a host and their logs, whichever runtime runs them."""
 
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
@@ -91,8 +93,20 @@ class _Containers:
 
     def log(self, lane: str, lines: int, follow: bool = False) -> Iterator[str]:
         with self._engine() as engine:
-            for container in self._find(engine, f"lobes.lane={lane}")[-1:]:
-                yield from _lines(container.logs(stream=True, follow=follow, tail=lines))
+            shown: dict[str | None, float] = {}  # when each container that was shown had last started
+            wanted: dict[str, Any] = {"tail": lines}
+            while True:  # a stream ends with its container, and following outlives a crash or a deploy
+                for container in self._find(engine, f"lobes.lane={lane}")[-1:]:
+                    began = datetime.fromisoformat(container.attrs["State"]["StartedAt"]).timestamp()
+                    if shown.get(container.id) != began:
+                        # Docker notes the start a moment after the first lines.
+                        again: dict[str, Any] = {"since": began - 1} if container.id in shown else {}
+                        yield from _lines(container.logs(stream=True, follow=follow, **wanted, **again))
+                        shown[container.id] = began
+                wanted = {}
+                if not follow:
+                    return
+                time.sleep(1)
 
     def _find(self, engine: "DockerClient", label: str) -> list["Container"]:
         labels = [f"lobes.project={project_name(self.host)}", label]
