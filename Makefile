@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# The demo installs PyTorch uncompiled, and each lane would otherwise compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo lint test test-slow test-mesh
 
