@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from gateway.catalog import Catalog
-from gateway.config import Config, fingerprint
+from gateway.config import Config
 from gateway.errors import ApiError
 from gateway.table import is_loopback
 
@@ -20,8 +20,8 @@ def authenticate(request: web.BaseRequest, config: Config) -> str:
     if not config.callers:
         return "none"
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    name = config.callers.get(fingerprint(token.strip())) if scheme.lower() == "bearer" else None
-    if name := name or config.callers.get(fingerprint(request.headers.get("X-Api-Key", ""))):
+    name = config.callers.get(token.strip()) if scheme.lower() == "bearer" else None
+    if name := name or config.callers.get(request.headers.get("X-Api-Key", "")):
         return name
     message = "Send this gateway's key as `Authorization: Bearer KEY` or `x-api-key`. `lobesctl keys show` prints it."
     raise ApiError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})

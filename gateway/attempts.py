@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 import msgspec
 from aiohttp import web
 
-from gateway import telemetry
 from gateway.client import FAULTS, describe, is_silence
 from gateway.errors import ApiError
 from gateway.state import Call
@@ -31,10 +30,6 @@ class Failure(msgspec.Struct):
     error: Detail
 
 
-def overridden(request: web.BaseRequest) -> bool:
-    return request.headers.get("X-Lobes-Override", "").lower() in ("true", "1", "yes")
-
-
 async def first_answer(
     call: Call, targets: Iterable[Target], attempt: Callable[[Target], Awaitable[web.StreamResponse]]
 ) -> web.StreamResponse:
@@ -43,7 +38,7 @@ async def first_answer(
     for target in targets:
         # Marks are read now, not when the request began: a lane that has drained must stay idle.
         mark = None if target.host else call.gateway.folder.config.marks.get(target.lane)
-        if mark and not (mark == "verifying" and overridden(call.request)):
+        if mark and not (mark == "verifying" and call.override):
             misses.append((target, f"it is {mark}", True))
             continue
         _aim(call, target)
@@ -95,7 +90,7 @@ def _aim(call: Call, target: Target) -> None:
 
 def _admit(call: Call, target: Target) -> None:
     settings, vitals = call.config.settings, call.gateway.vitals
-    if target.sheds and vitals.sheds(settings) and not overridden(call.request):
+    if target.sheds and vitals.sheds(settings) and not call.override:
         message = (
             f"{call.config.catalog.host} is under pressure (swap {vitals.swap:g}%, iowait {vitals.iowait:g}%). "
             f"Retry in {settings.retry_after} s, or insist with `X-Lobes-Override: true`."
@@ -107,9 +102,9 @@ def _admit(call: Call, target: Target) -> None:
 async def _counted(
     call: Call, target: Target, attempt: Callable[[Target], Awaitable[web.StreamResponse]]
 ) -> web.StreamResponse:
-    vitals, gauge = call.gateway.vitals, telemetry.in_flight(call.role, call.place, call.key)
+    vitals, gauge, labels = call.gateway.vitals, call.gateway.metrics.in_flight, (call.role, call.place, call.key)
     vitals.in_flight[target.host, target.lane] += 1
-    gauge.inc()
+    gauge[labels] += 1
     try:
         return await attempt(target)
     except FAULTS as fault:
@@ -123,7 +118,7 @@ async def _counted(
         raise Miss(describe(fault), passing=target.host is not None) from None
     finally:
         vitals.in_flight[target.host, target.lane] -= 1
-        gauge.dec()
+        gauge[labels] -= 1
 
 
 def _is_loading(call: Call, target: Target) -> bool:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from gateway.catalog import Settings
@@ -17,6 +18,7 @@ from gateway.table import is_loopback
 FAULTS = (aiohttp.ClientError, OSError, aiohttp.http.HttpProcessingError)
 STALE = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 BUFFER = 64 * 1024
+Pieces = tuple[bytes | memoryview, ...]
 
 
 class Rejected(Exception):
@@ -24,6 +26,25 @@ class Rejected(Exception):
 
     def __init__(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
         self.reply, self.body = reply, body
+
+
+class Scattered(aiohttp.Payload):
+    """A large body, written without a copy."""
+
+    _autoclose = True
+
+    def __init__(self, pieces: Pieces, patience: float) -> None:
+        super().__init__(pieces)
+        self._size, self._patience = sum(map(len, pieces)), patience
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        # aiohttp's clock starts once the body is sent, which it never is if the lane has stopped reading.
+        async with asyncio.timeout(self._patience):
+            for piece in self._value:
+                await writer.write(piece)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return b"".join(self._value).decode(encoding, errors)
 
 
 class Client:
@@ -41,25 +62,19 @@ class Client:
         async with asyncio.timeout(seconds), self._pooled.get(url, headers=headers, allow_redirects=False) as reply:
             return reply.status, await reply.read()
 
-    async def post(self, url: str, headers: Mapping[str, str], data: bytes, limits: Settings) -> aiohttp.ClientResponse:
-        if len(data) <= BUFFER:
-            return await self._post(url, headers, data, limits)
-        # aiohttp's clock starts once the body is sent, which it never is if the lane has stopped reading.
-        async with asyncio.timeout(limits.connect_timeout + limits.read_timeout):
-            return await self._post(url, headers, data, limits)
-
-    async def _post(
-        self, url: str, headers: Mapping[str, str], data: bytes, limits: Settings
+    async def post(
+        self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: Settings
     ) -> aiohttp.ClientResponse:
+        body = pieces[0] if len(pieces) == 1 and len(pieces[0]) <= BUFFER else Scattered(pieces, limits.read_timeout)
         timeout = _timeout(limits.connect_timeout, limits.read_timeout)
         try:
             return await self._pooled.post(
-                _url(url), headers=headers, data=data, timeout=timeout, allow_redirects=False
+                _url(url), headers=headers, data=body, timeout=timeout, allow_redirects=False
             )
         except aiohttp.ClientConnectorError:
             raise
         except STALE:
-            return await self._fresh.post(_url(url), headers=headers, data=data, timeout=timeout, allow_redirects=False)
+            return await self._fresh.post(_url(url), headers=headers, data=body, timeout=timeout, allow_redirects=False)
 
     async def upload(
         self, url: str, headers: Mapping[str, str], chunks: AsyncIterator[bytes], limits: Settings
@@ -120,7 +135,6 @@ def _session(connector: aiohttp.TCPConnector, **options: Any) -> aiohttp.ClientS
     return aiohttp.ClientSession(
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept-Encoding", "Content-Type"),
         timeout=aiohttp.ClientTimeout(),
         read_bufsize=BUFFER,
         **options,

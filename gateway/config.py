@@ -15,11 +15,6 @@ T = TypeVar("T")
 POSITIVE = ("max_body_mb", "max_buffered_mb", "connect_timeout", "read_timeout", "probe_interval")
 
 
-def fingerprint(key: str) -> bytes:
-    """Keys are looked up by their hash, so the time that a lookup takes says nothing of a key."""
-    return hashlib.sha256(key.encode(errors="replace")).digest()
-
-
 class Config:
     """One consistent reading of the three files."""
 
@@ -30,8 +25,8 @@ class Config:
         self.settings = self.catalog.settings
         _check(self.catalog, keys)
         self.table = Table(self.catalog, keys, self.marks)
-        self.callers = {fingerprint(key): name for name, key in keys.clients.items()}
-        self.callers |= {fingerprint(key): "host" for key in keys.own}
+        # A dict compares two strings only once their secret-keyed hashes match, so its timing gives away no key.
+        self.callers = {key: name for name, key in keys.clients.items()} | dict.fromkeys(keys.own, "host")
         self.digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 

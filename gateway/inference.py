@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from aiohttp import web
 
-from gateway.attempts import Miss, first_answer, overridden
+from gateway.attempts import Miss, first_answer
 from gateway.catalog import Task
 from gateway.intake import Intake
 from gateway.payload import Payload
@@ -45,7 +45,9 @@ async def speech(call: Call) -> web.StreamResponse:
     intake = Intake(call.request, settings, call.gateway.buffers)
 
     async def attempt(target: Target) -> web.StreamResponse:
-        reply = await call.gateway.client.post(request_url(call, target), request_headers(call, target), body, settings)
+        reply = await call.gateway.client.post(
+            request_url(call, target), request_headers(call, target), (body,), settings
+        )
         return await relay(call, target, reply, {})
 
     try:
@@ -76,16 +78,15 @@ async def transcription(call: Call) -> web.StreamResponse:
 
 
 def choose(call: Call, task: Task, payload: Payload | None = None) -> Choice:
-    marker = call.request.headers.get("X-Lobes-Proxied")
-    ask = Ask(task, marker=marker) if payload is None else Ask(task, payload.model, marker, payload)
+    ask = Ask(task, marker=call.marker) if payload is None else Ask(task, payload.model, call.marker, payload)
     choice = resolve(call.config.table, ask)
     call.role = choice.service.name
     return choice
 
 
 def targets(call: Call, choice: Choice, conversation: Callable[[], int] | None = None) -> Iterator[Target]:
-    forwarded = "X-Lobes-Proxied" in call.request.headers
-    return in_order(choice, call.gateway.vitals, conversation, forwarded=forwarded, override=overridden(call.request))
+    forwarded = call.marker is not None
+    return in_order(choice, call.gateway.vitals, conversation, forwarded=forwarded, override=call.override)
 
 
 def _tier(call: Call, choice: Choice, target: Target) -> dict[str, str]:
@@ -93,5 +94,5 @@ def _tier(call: Call, choice: Choice, target: Target) -> dict[str, str]:
     if target.host:
         # The peer names the tier, but cannot know that the caller asked for another.
         return {"X-Lobes-Tier-Reason": "fallback"} if substitute else {}
-    reason = "fallback" if substitute else "manual_override" if overridden(call.request) else "default"
+    reason = "fallback" if substitute else "manual_override" if call.override else "default"
     return {"X-Lobes-Tier": call.config.table.services[target.lane].tier, "X-Lobes-Tier-Reason": reason}

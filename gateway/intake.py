@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
@@ -13,6 +14,7 @@ MB = 2**20
 MAX_UPLOAD = 1024 * MB
 MAX_REPLAY = 8 * MB
 UNCOUNTED = 64 * 1024  # so that large bodies never crowd out small ones
+NO_LIMIT = nullcontext()
 SILENCE = 60  # seconds for which a caller that stopped sending may keep its share
 
 
@@ -40,8 +42,9 @@ class Intake:
 
     async def whole(self) -> bytes:
         limit = min(self._settings.max_body_mb, self._settings.max_buffered_mb) * MB
-        self._admit(self._request.content_length or 0, limit)
-        await self._invite()
+        if not self._request.content.is_eof():
+            self._admit(self._request.content_length or 0, limit)
+            await self._invite()
         while chunk := await self._read():
             self._admit(self._size, limit)
             self._kept.append(chunk)
@@ -81,10 +84,11 @@ class Intake:
     async def _read(self) -> bytes:
         content = self._request.content
         try:
-            chunk = content.read_nowait()
-            if not chunk and not content.is_eof():
-                async with asyncio.timeout(SILENCE):
-                    chunk = await content.readany()
+            chunk = b""
+            while not chunk and not content.at_eof():
+                # A timer is dear, and a body that has all arrived needs none. `readany` would copy.
+                async with NO_LIMIT if content.is_eof() else asyncio.timeout(SILENCE):
+                    chunk, _ = await content.readchunk()
         except TimeoutError:
             raise ApiError(
                 408, "request_timeout", f"The body stopped arriving for {SILENCE} s. Send it again."

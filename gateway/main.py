@@ -127,8 +127,9 @@ def main() -> None:
 
     async def serve() -> None:
         process = Process(Folder(options.config.absolute()), options.name)
-        # What exists by now lives for ever, so collections need not walk it.
+        # What exists by now lives for ever, and nearly all that a request makes is freed without a collection.
         gc.freeze()
+        gc.set_threshold(5000)
         await process.run(options.handover and options.handover.absolute())
 
     try:

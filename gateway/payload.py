@@ -11,11 +11,10 @@ from msgspec import Raw, Struct
 from gateway.errors import bad_request
 
 Fields = dict[str, Raw]
-MAX_FIELDS = 10_000
+MAX_FIELDS, MAX_MASKS = 10_000, 1_000_000
 PART_TYPES = {"image": rb"image_url|input_image|image", "video": rb"video_url|input_video", "audio": rb"input_audio"}
 # Quotes inside a JSON string are escaped, so text that only speaks of such a part cannot match.
 PARTS = {kind: re.compile(rb'"type"\s*:\s*"(?:%b)"' % types) for kind, types in PART_TYPES.items()}
-SURROGATE = re.compile(rb"\\u(?=[dD][89a-fA-F][0-9a-fA-F]{2})")
 MASK = rb"\u0000" + secrets.token_hex(8).encode()
 
 
@@ -40,53 +39,50 @@ _fields, _text, _opening = msgspec.json.Decoder(Fields), msgspec.json.Decoder(st
 
 
 class Payload:
-    __slots__ = ("_data", "_fields", "_masked", "model")
+    __slots__ = ("_data", "_masked", "fields", "model")
 
     def __init__(self, data: bytes) -> None:
         self._data, self._masked = data.removeprefix(b"\xef\xbb\xbf"), False
-        self._fields: Fields | None = None
-        model = self.fields.get("model")
         try:
-            self.model = None if model is None else _text.decode(model)
+            self.fields = self._decode()
+        except (msgspec.DecodeError, UnicodeError) as fault:
+            raise bad_request(f"The body must be a JSON object. {fault}.") from None
+        except RecursionError:
+            raise bad_request("The body is nested too deeply. Flatten it.") from None
+        try:
+            self.model = _text.decode(self.fields["model"]) if "model" in self.fields else None
         except (msgspec.DecodeError, UnicodeError):
             raise bad_request("`model` must be a string: a role, or an id from GET /v1/models.") from None
-
-    @property
-    def fields(self) -> Fields:
-        if self._fields is None:
-            try:
-                self._fields = self._decode()
-            except (msgspec.DecodeError, UnicodeError) as fault:
-                raise bad_request(f"The body must be a JSON object. {fault}.") from None
-            except RecursionError:
-                raise bad_request("The body is nested too deeply. Flatten it.") from None
-        return self._fields
 
     def _decode(self) -> Fields:
         try:
             return _split(self._data)
         except msgspec.DecodeError:
             # Text cut inside an emoji leaves half a surrogate pair: valid JSON, which msgspec refuses.
-            masked, self._masked = SURROGATE.sub(lambda _: MASK, self._data), True
-            if masked == self._data:
+            if not 0 < self._data.count(rb"\ud") + self._data.count(rb"\uD") < MAX_MASKS:
                 raise
-            return _split(masked)
+            self._data, self._masked = self._data.replace(rb"\ud", MASK + b"d").replace(rb"\uD", MASK + b"D"), True
+            return _split(self._data)
 
-    def naming(self, model: str) -> bytes:
-        """The body with another `model`. It replaces the old one, so a request holds one copy while it waits."""
-        if model != self.model:
-            data = msgspec.json.encode(self.fields | {"model": model})
-            self._data = data.replace(MASK, rb"\u") if self._masked else data
-            self._fields, self.model = None, model
-        return self._data
+    def naming(self, model: str) -> tuple[bytes | memoryview, ...]:
+        """The body with another `model`, in pieces, so that a long history is sent from where it lies."""
+        fields = self.fields | {"model": Raw(msgspec.json.encode(model))}
+        if self._masked:
+            return (msgspec.json.encode(fields).replace(MASK, rb"\u"),)
+        if len(self._data) < 2**16:
+            return (msgspec.json.encode(fields),)
+        longest = max(fields, key=lambda name: len(fields[name]))
+        # JSON has no place for a bare NUL.
+        before, after = msgspec.json.encode(fields | {longest: Raw(b"\0")}).split(b"\0")
+        return before, memoryview(fields[longest]), after
 
     def close(self) -> None:
-        self._data, self._fields = b"", None
+        self._data, self.fields = b"", {}
 
     def __contains__(self, kind: object) -> bool:
         """Whether a message has an image, video or audio part."""
-        # Every chat request is asked about audio, and `in` is twice as fast as a pattern.
-        if kind == "audio" and b'"input_audio"' not in self._data:
+        # Every chat request is asked about audio, and `rfind` is several times faster than a pattern.
+        if kind == "audio" and self._data.rfind(b'"input_audio"') < 0:
             return False
         return PARTS[str(kind)].search(self._history()) is not None
 

@@ -18,7 +18,7 @@ MAX_EVENT = 64 * MB
 def request_headers(call: Call, target: Target) -> CIMultiDict[str]:
     sent = headers.without(call.request.headers, headers.NOT_FORWARDED)
     sent.update(target.headers)
-    sent["X-Request-Id"] = call.id
+    sent["X-Request-Id"], sent["Accept-Encoding"] = call.id, "identity"
     return sent
 
 

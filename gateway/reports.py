@@ -7,7 +7,7 @@ from pathlib import Path
 from aiohttp import web
 from msgspec import Struct
 
-from gateway import __version__, telemetry
+from gateway import __version__
 from gateway.access import dialled
 from gateway.capabilities import capabilities as build_capabilities
 from gateway.catalog import Model
@@ -44,7 +44,9 @@ async def health(call: Call) -> web.Response:
 
 
 async def metrics(call: Call) -> web.Response:
-    return web.Response(body=telemetry.exposition(), content_type="text/plain; version=0.0.4", charset="utf-8")
+    return web.Response(
+        body=call.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4", charset="utf-8"
+    )
 
 
 async def page(call: Call) -> web.Response:

@@ -24,6 +24,7 @@ class Gateway:
         self.folder, self.name = folder, name
         self.started = int(time.time())
         self.client, self.vitals, self.buffers = Client(), Vitals(), Buffers()
+        self.metrics = telemetry.Metrics()
         self.probes = Probes(self.client, self.vitals)
         self.predecessor: Predecessor | None = None
         self.open_requests = 0
@@ -53,6 +54,8 @@ class Call:
         given = request.headers.get("X-Request-Id")
         self.id = given if given and SANE_ID.fullmatch(given) else request_id()
         self.headers = {"X-Request-Id": self.id}
+        self.marker = request.headers.get("X-Lobes-Proxied")
+        self.override = request.headers.get("X-Lobes-Override", "").lower() in ("true", "1", "yes")
         self.key = self.role = self.place = "none"
         self.peer: str | None = None
         self.outcome: str | None = None  # where the status alone would mislead
@@ -74,7 +77,10 @@ class Call:
         status = self.response.status if self.response is not None else 499
         outcome = self.outcome or ("ok" if status < 400 else "client_error" if status < 500 else "server_error")
         if counted:
-            telemetry.count(self.role, outcome, self.place, self.key, seconds, self.first_byte)
+            metrics, labels = self.gateway.metrics, (self.role, outcome, self.place, self.key)
+            metrics.durations[labels].add(seconds)
+            if self.first_byte is not None:
+                metrics.first_bytes[labels].add(self.first_byte)
         # Probes and the page poll all day, and would bury the rest.
         if counted or outcome != "ok" or "X-Request-Id" in request.headers:
             telemetry.log(

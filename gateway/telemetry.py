@@ -3,51 +3,70 @@
 import asyncio
 import sys
 import time
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 LABELS = ("role", "outcome", "place", "key")
-BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 
-_registry = CollectorRegistry()
-_requests = Counter("lobes_requests", "Requests for a role.", LABELS, registry=_registry)
-_duration, _first_byte = (
-    Histogram(f"lobes_{name}_seconds", meaning, LABELS, buckets=BUCKETS, registry=_registry)
-    for name, meaning in (
-        ("request_duration", "From a request's headers to the end of its reply."),
-        ("time_to_first_byte", "From a request's headers to the first byte of its reply's body."),
-    )
-)
-_in_flight = Gauge("lobes_requests_in_flight", "Open to a lane or peer.", ("role", "place", "key"), registry=_registry)
 _lines: list[str] = []
 
 
-def exposition() -> bytes:
-    return generate_latest(_registry)
+class Times:
+    __slots__ = ("counts", "total")
+
+    def __init__(self) -> None:
+        self.counts, self.total = [0] * (len(BUCKETS) + 1), 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.total += seconds
 
 
-@cache
-def in_flight(role: str, place: str, key: str) -> Gauge:
-    return _in_flight.labels(role, place, key)
+class Metrics(Collector):
+    """Plain numbers, made into metrics when scraped: the library's own instruments take a lock at every step."""
+
+    def __init__(self) -> None:
+        self.durations: defaultdict[tuple[str, ...], Times] = defaultdict(Times)  # by LABELS
+        self.first_bytes: defaultdict[tuple[str, ...], Times] = defaultdict(Times)
+        self.in_flight: Counter[tuple[str, str, str]] = Counter()  # by role, place and key
+
+    def exposition(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily("lobes_requests", "Requests for a role.", labels=LABELS)
+        for labels, times in self.durations.items():
+            requests.add_metric(labels, sum(times.counts))
+        yield requests
+        yield _histogram("lobes_request_duration_seconds", "Until the end of the reply.", self.durations)
+        yield _histogram("lobes_time_to_first_byte_seconds", "Until the first byte of an answer.", self.first_bytes)
+        gauge = GaugeMetricFamily(
+            "lobes_requests_in_flight", "Open to a lane or peer.", labels=("role", "place", "key")
+        )
+        for labels, count in self.in_flight.items():
+            gauge.add_metric(labels, count)
+        yield gauge
 
 
-def count(role: str, outcome: str, place: str, key: str, seconds: float, first_byte: float | None) -> None:
-    requests, durations, first_bytes = _series(role, outcome, place, key)
-    requests.inc()
-    durations.observe(seconds)
-    if first_byte is not None:
-        first_bytes.observe(first_byte)
-
-
-@cache
-def _series(*labels: str) -> tuple[Counter, Histogram, Histogram]:
-    return _requests.labels(*labels), _duration.labels(*labels), _first_byte.labels(*labels)
+def _histogram(name: str, meaning: str, series: dict[tuple[str, ...], Times]) -> Metric:
+    family = HistogramMetricFamily(name, meaning, labels=LABELS)
+    for labels, times in series.items():
+        family.add_metric(
+            labels, list(zip([*map(str, BUCKETS), "+Inf"], accumulate(times.counts), strict=True)), times.total
+        )
+    return family
 
 
 def log(line: str) -> None:
-    """Lines leave in batches: through `logging`, one write each, they cost a tenth of a request."""
+    """Lines leave in batches, which spares each request a write."""
     if not _lines:
         asyncio.get_running_loop().call_later(0.05, flush)
     _lines.append(line)

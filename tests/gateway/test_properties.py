@@ -47,15 +47,20 @@ def exactly(document):
 
 @seeded
 @given(
-    objects(values, names.filter(lambda name: name != '"model"')), st.none() | texts, st.text(min_size=1, max_size=9)
+    objects(values, names.filter(lambda name: name != '"model"')),
+    st.none() | texts,
+    st.text(min_size=1, max_size=9),
+    st.booleans(),
 )
-@example(r'{"a": "\\ud83d", "\ud83d": "\ud83d\ude00\ud83d"}', "cortex", "served")
-def test_any_json_body_arrives_unchanged_but_for_model(body, asked, served):
+@example(r'{"a": "\\ud83d", "\ud83d": "\ud83d\ude00\ud83d"}', "cortex", "served", True)
+def test_any_json_body_arrives_unchanged_but_for_model(body, asked, served, long):
+    if long:
+        body = body[:-1] + ("" if body == "{}" else ",") + json.dumps({"history": "x" * 2**16})[1:]
     if asked is not None:
         body = f'{{"model": {json.dumps(asked)}{"" if body == "{}" else ","}{body[1:]}'
     payload = Payload(body.encode())
     for model in (served, "fallback/model"):
-        assert exactly(payload.naming(model)) == exactly(body) | {"model": model}
+        assert exactly(b"".join(payload.naming(model))) == exactly(body) | {"model": model}
 
 
 @settings(seeded, max_examples=30)
