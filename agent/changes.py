@@ -60,6 +60,7 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
             "python": sys.executable,
             "pending": bool(notes),
             "notes": notes,
+            "rekeyed": not keys_are_current,
             "away": _away(deployment, release, running, start),
             "offered": _offered(deployment),
             "conflicts": _conflicts(deployment.keys(), secrets["generated"]),

@@ -79,19 +79,8 @@ class Native:
         wheels = [f"--find-links={Path(release.wheelhouse).expanduser()}"] if release.wheelhouse else []
         requirements = f"--requirement={release.builds[runs_in]}/requirements.txt"
         run_logged([sys.executable, "-m", "venv", "--clear", runs_in], self.root)
-        run_logged(
-            [
-                f"{runs_in}/bin/python3",
-                "-m",
-                "pip",
-                "install",
-                "--no-compile",
-                *wheels,
-                *release.pip_args,
-                requirements,
-            ],
-            self.root,
-        )
+        install = [f"{runs_in}/bin/python3", "-m", "pip", "install", "--no-compile"]  # most of torch is never imported
+        run_logged([*install, *wheels, *release.pip_args, requirements], self.root)
         (self.root / runs_in / _COMPLETE).touch()
         return [runs_in]
 

@@ -64,6 +64,6 @@
     - name: Stale catalogs are named
       ansible.builtin.debug:
         msg: >-
-          What this host offers changes, which leaves the catalogs of {{ outside | join(', ') }} stale.
+          What this host offers, or its keys, change, which leaves the catalogs of {{ outside | join(', ') }} stale.
           Deploy to them too.
-      when: outside | length > 0 and plan.offers != plan.offered
+      when: outside | length > 0 and (plan.offers != plan.offered or plan.rekeyed)
