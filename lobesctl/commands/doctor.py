@@ -1,5 +1,6 @@
 """`lobesctl doctor`."""
 
+import re
 import stat
 import textwrap
 from collections.abc import Iterator
@@ -53,6 +54,8 @@ def _controller(fleet: Fleet) -> Iterator[Finding]:
 def _show(heading: str, found: list[Finding]) -> None:
     say(heading, style="bold")
     for finding in found:
-        lines = textwrap.wrap(finding.message, out.width - MARGIN, break_long_words=False, break_on_hyphens=False)
-        text = f"\n{'':{MARGIN}}".join(lines)
+        # A command is there to be copied, so it is not broken.
+        glued = re.sub(r"`.*?`", lambda command: command[0].replace(" ", "\0"), finding.message)
+        lines = textwrap.wrap(glued, max(out.width - MARGIN, 20), break_long_words=False, break_on_hyphens=False)
+        text = f"\n{'':{MARGIN}}".join(lines).replace("\0", " ")
         say(Text.assemble((f"  {finding.level:4}", STYLES[finding.level]), f"  {finding.check:8}  {text}"))
