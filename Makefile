@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 # The demo installs PyTorch uncompiled, and each lane would otherwise compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-slow test-mesh
+.PHONY: bench install demo lint test test-slow test-mesh
 
 install: .venv/installed
 
@@ -31,3 +31,10 @@ test-slow: install
 
 test-mesh: install
 	molecule/testbed/with-engine.sh molecule test
+
+# The rival gets an environment of its own. nginx and LiteLLM are measured too if they are on PATH.
+bench: install
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(PYTHON) -m venv .cache/vllm-router
+	.cache/vllm-router/bin/pip install --quiet vllm-router==0.1.17
+	PATH="$$PATH:$(CURDIR)/.cache/vllm-router/bin:/usr/sbin" $(BIN)/python -m benchmarks.cost
