@@ -54,13 +54,13 @@ class Connection(web.RequestHandler):
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
     ) -> web.StreamResponse:
         """aiohttp would answer broken HTTP in plain text, and log the bytes, which may hold a key."""
-        error = bad_request("The request is not valid HTTP, has too long a header, or is not in gzip or deflate.")
+        error = bad_request("The request is not valid HTTP, or has a header over 8 KB.")
         response = json_reply({"error": error.fields}, error.status, {"X-Request-Id": request_id()})
         response.force_close()
         return response
 
     def log_exception(self, *_: object, exc_info: BaseException | None = None, **__: object) -> None:
-        # A body that cannot be decoded has had its 400, but aiohttp meets it again as it skips the rest.
+        # A body with broken chunks has had its 400, but aiohttp meets it again as it skips the rest.
         if exc_info and not isinstance(exc_info, web.RequestPayloadError):
             _log_bug(exc_info)
 
@@ -72,7 +72,7 @@ class Server(web.Server):
         super().__init__(partial(_serve, gateway), handler_cancellation=True)
 
     def __call__(self) -> Connection:
-        return Connection(self, loop=asyncio.get_running_loop(), access_log=None)  # type: ignore[arg-type]
+        return Connection(self, loop=asyncio.get_running_loop(), access_log=None, auto_decompress=False)  # type: ignore[arg-type]
 
 
 async def _serve(gateway: Gateway, request: web.BaseRequest) -> web.StreamResponse:

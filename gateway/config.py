@@ -24,7 +24,10 @@ class Config:
         self.marks = _decode(files, "marks.json", Marks).lanes if "marks.json" in files else {}
         self.settings = self.catalog.settings
         _check(self.catalog, keys)
-        self.table = Table(self.catalog, keys, self.marks)
+        try:
+            self.table = Table(self.catalog, keys, self.marks)
+        except ValueError as fault:
+            raise Fatal(f"catalog.json has a bad lane url: {fault}. Render or deploy it again.") from None
         # A dict compares two strings only once their secret-keyed hashes match, so its timing gives away no key.
         self.callers = {key: name for name, key in keys.clients.items()} | dict.fromkeys(keys.own, "host")
         self.digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}

@@ -1,6 +1,8 @@
 """Reading a request's body, within the limits on its size and on the memory that all bodies hold together."""
 
 import asyncio
+import io
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
 
@@ -14,6 +16,7 @@ MB = 2**20
 MAX_UPLOAD = 1024 * MB
 MAX_REPLAY = 8 * MB
 UNCOUNTED = 64 * 1024  # so that large bodies never crowd out small ones
+GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 NO_LIMIT = nullcontext()
 SILENCE = 60  # seconds for which a caller that stopped sending may keep its share
 
@@ -27,30 +30,33 @@ class Buffers:
 class Intake:
     """One request's body, and its share of the buffers."""
 
-    __slots__ = ("_buffers", "_kept", "_request", "_settings", "_share", "_size", "replayable")
+    __slots__ = ("_buffers", "_inflater", "_kept", "_request", "_settings", "_share", "_size", "replayable")
 
     def __init__(self, request: web.BaseRequest, settings: Settings, buffers: Buffers) -> None:
         self._request, self._settings, self._buffers = request, settings, buffers
         self._kept: list[bytes] = []
         self._share = self._size = 0
         self.replayable = True
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "deflate"):
+            raise bad_request("Content-Encoding must be gzip or deflate. Use one of those, or none.")
+        self._inflater = None if encoding == "identity" else zlib.decompressobj(GZIP_OR_ZLIB)
 
     @property
     def length(self) -> int | None:
         """The body's size, where it is known before it is read."""
-        return None if "Content-Encoding" in self._request.headers else self._request.content_length
+        return None if self._inflater else self._request.content_length
 
     async def whole(self) -> bytes:
         limit = min(self._settings.max_body_mb, self._settings.max_buffered_mb) * MB
         if not self._request.content.is_eof():
             self._admit(self._request.content_length or 0, limit)
             await self._invite()
+        body = io.BytesIO()
         while chunk := await self._read():
             self._admit(self._size, limit)
-            self._kept.append(chunk)
-        data = b"".join(self._kept)
-        self._kept.clear()
-        return data
+            body.write(chunk)
+        return body.getvalue()
 
     def expect_upload(self) -> None:
         if max(self._size, self._request.content_length or 0) > MAX_UPLOAD:
@@ -82,20 +88,40 @@ class Intake:
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     async def _read(self) -> bytes:
-        content = self._request.content
+        chunk = await (self._inflate(self._inflater) if self._inflater else self._receive())
+        self._size += len(chunk)
+        return chunk
+
+    async def _receive(self) -> bytes:
+        content, chunk = self._request.content, b""
         try:
-            chunk = b""
             while not chunk and not content.at_eof():
                 # A timer is dear, and a body that has all arrived needs none. `readany` would copy.
                 async with NO_LIMIT if content.is_eof() else asyncio.timeout(SILENCE):
                     chunk, _ = await content.readchunk()
         except TimeoutError:
-            raise ApiError(
-                408, "request_timeout", f"The body stopped arriving for {SILENCE} s. Send it again."
-            ) from None
+            raise ApiError(408, "request_timeout", f"The body stopped for {SILENCE} s. Send it again.") from None
         except (web.RequestPayloadError, HttpProcessingError):
-            raise bad_request("The body does not match its Content-Encoding or Transfer-Encoding.") from None
-        self._size += len(chunk)
+            raise bad_request("The body's chunks are not valid HTTP.") from None
+        return chunk
+
+    async def _inflate(self, inflater: "zlib._Decompress") -> bytes:
+        """A step at a time, as asked. aiohttp would also inflate the rest of a refused body, while streams waited."""
+        chunk = b""
+        while not chunk:
+            await asyncio.sleep(0)
+            packed = (inflater.unused_data if inflater.eof else inflater.unconsumed_tail) or await self._receive()
+            if inflater.eof:
+                if not packed:
+                    break
+                # gzip files may be joined end to end.
+                inflater = self._inflater = zlib.decompressobj(GZIP_OR_ZLIB)
+            try:
+                chunk = inflater.decompress(packed, MB)
+            except zlib.error:
+                raise bad_request("The body is not in the Content-Encoding that it names.") from None
+            if not (packed or chunk or inflater.eof):
+                raise bad_request("The compressed body is cut short. Send it again.")
         return chunk
 
     def _admit(self, size: int, limit: float) -> None:

@@ -54,11 +54,12 @@ def test_a_bad_body_disturbs_no_stream(mesh, lane):
     [
         (lambda: iter([BODY[:9], BODY[9:]]), {}),
         (lambda: gzip.compress(BODY), {"Content-Encoding": "gzip"}),
+        (lambda: gzip.compress(BODY[:9]) + gzip.compress(BODY[9:]), {"Content-Encoding": "GZIP"}),
         (lambda: iter([zlib.compress(BODY)]), {"Content-Encoding": "deflate"}),
         (lambda: b"\xef\xbb\xbf" + BODY + b"\r\n", {}),
         (lambda: BODY, {"Content-Type": "application/x-www-form-urlencoded"}),
     ],
-    ids=["chunked", "gzip", "deflate", "saved with a BOM", "curl -d"],
+    ids=["chunked", "gzip", "joined gzip", "deflate", "saved with a BOM", "curl -d"],
 )
 def test_a_body_may_come_in_any_usual_form(door, lane, body, headers):
     assert door.post(CHAT, body(), headers=headers).status == 200
@@ -85,11 +86,12 @@ def test_the_limit_counts_a_body_as_it_is_inflated(door, lane):
     [
         (["Content-Length: 4", "Content-Encoding: gzip"], b"oops"),
         (["Content-Length: 4", "Content-Encoding: br"], b"oops"),
+        (["Content-Length: 20", "Content-Encoding: gzip"], gzip.compress(BODY)[:20]),
         (["Transfer-Encoding: chunked"], b"zz\r\n"),
         (["Content-Length: many"], b""),
         (["X-Long: " + "x" * 9000], b""),
     ],
-    ids=["not gzip", "brotli", "bad chunk", "bad length", "long header"],
+    ids=["not gzip", "brotli", "cut gzip", "bad chunk", "bad length", "long header"],
 )
 def test_broken_http_is_a_json_400_and_its_key_is_not_logged(mesh, head, body):
     with raw(mesh["back"], head, body) as caller:
