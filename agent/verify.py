@@ -5,15 +5,13 @@ This asks whether the lane works, never whether its answer is good.
 
 from __future__ import annotations
 
-import io
 import json
 import math
-import wave
 
 from . import http
 from .deployment import Deployment
 from .door import Door
-from .files import Json
+from .files import SAMPLE, Json
 from .manifest import StepFailed
 
 ANSWER_SECONDS = 300  # the first request may compile kernels
@@ -64,8 +62,8 @@ class _Probe:
         _expect(len(scores) == 2 and all(map(math.isfinite, scores)), "its scores are missing or NaN")
 
     def stt(self) -> None:
-        reply = self._post("/v1/audio/transcriptions", *multipart(_silence()))
-        _expect(isinstance(reply.json()["text"], str), "it returned no text")
+        reply = self._post("/v1/audio/transcriptions", *multipart((self.door.deployment.root / SAMPLE).read_bytes()))
+        _expect(reply.json()["text"], "it heard nothing in a spoken sentence")
 
     def tts(self) -> None:
         audio = self._json("/v1/audio/speech", input="Hello.").body
@@ -98,11 +96,3 @@ def multipart(wav: bytes) -> tuple[bytes, str]:
 def _expect(condition: object, otherwise: str) -> None:
     if not condition:
         raise StepFailed(otherwise)
-
-
-def _silence() -> bytes:
-    buffer = io.BytesIO()
-    with wave.open(buffer, "wb") as audio:
-        audio.setparams((1, 2, 16000, 0, "NONE", ""))
-        audio.writeframes(bytes(32000))
-    return buffer.getvalue()

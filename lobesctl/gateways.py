@@ -11,7 +11,7 @@ import requests
 from gateway.capabilities import Capability
 from gateway.status import Status
 from lobesctl.errors import Failure
-from lobesctl.planner.network import dialled
+from lobesctl.planner.network import is_example
 
 T = TypeVar("T")
 Fault = Literal["unreachable", "wrong_key", "wrong_origin", "refused"]
@@ -61,7 +61,7 @@ class Gateway:
         self, method: str, path: str, headers: Mapping[str, str] = {}, timeout: float = TIMEOUT, **body: Any
     ) -> Iterator[requests.Response]:
         """A reply with the status 200, its body not yet read. `timeout` bounds each silence."""
-        if dialled(self.url)[0].endswith(".example.ts.net"):
+        if is_example(self.url):
             raise Unanswered("wrong_origin", f"{self.url} is only an example.", "Put your own tailnet in lobes_origin.")
         headers = {**headers, "Authorization": f"Bearer {self.key}"} if self.key else headers
         try:

@@ -6,15 +6,16 @@ import wave
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import msgspec
 import requests
 
+from agent.files import SAMPLE
 from lobesctl.errors import Failure
 from lobesctl.gateways import Gateway
+from lobesctl.project import PACKAGES
 
 Figures = dict[str, float | None]
 
@@ -155,7 +156,7 @@ def against_real_time(seconds: float, sound: bytes) -> Figures:
 
 def transcribe(subject: Subject) -> Figures:
     # Real speech: a recogniser has nothing to decode in a tone, and would look faster than it is.
-    sound = Path(__file__).with_name("sample.wav").read_bytes()
+    sound = (PACKAGES / SAMPLE).read_bytes()
     seconds, _ = subject.timed("/v1/audio/transcriptions", files={"file": ("sample.wav", sound, "audio/wav")})
     return against_real_time(seconds, sound)
 
