@@ -17,6 +17,7 @@ from .runtime import STOP_SECONDS, Process
 from .shell import LOG_LINES, run, run_logged
 
 COMPOSE = ("docker", "compose", "--env-file", HOST_ENV, "--file", "docker-compose.yml")
+STAGE_HOURS = 30 * 24  # while a build's first stage is kept, an upgrade of lobes installs no package again
 _LISTING = "\t".join(
     f'{{{{.Label "{label}"}}}}' for label in ("com.docker.compose.service", "lobes.lane", "lobes.digest")
 )
@@ -89,13 +90,17 @@ class Docker:
         run_logged(["docker", "run", *options, *mounts, service.runs_in, "-c", script, "sh", *arguments], self.root)
 
     def discard(self, made: Collection[str]) -> None:
+        if made:
+            _prune_stages(f"--filter=until={STAGE_HOURS}h")
         for image in sorted(made, key=lambda name: not name.startswith("lobes-")):  # ours before their bases
             with suppress(StepFailed):  # something else on this host uses it
-                run(["docker", "image", "prune", "--force", "--filter=label=lobes.stage"])
                 run(["docker", "rmi", image])
 
     def shut_down(self, purge: bool) -> None:
-        for kind in ("network", "volume") if purge else ():
+        if not purge:
+            return
+        _prune_stages()
+        for kind in ("network", "volume"):
             if names := run(["docker", kind, "ls", "--quiet", self._ours]).split():
                 run(["docker", kind, "rm", *names])
 
@@ -110,3 +115,8 @@ class Docker:
     def _compose(self, verb: str, service: Service) -> list[str]:
         action = ("up", "--detach", "--no-deps") if verb == "start" else ("rm", "--stop", "--force")
         return [*COMPOSE, *action, service.name]
+
+
+def _prune_stages(*filters: str) -> None:
+    with suppress(StepFailed):  # Docker allows one prune at a time
+        run(["docker", "image", "prune", "--force", "--filter=label=lobes.stage", *filters])
