@@ -90,15 +90,17 @@ def needs_of(plan: dict[str, Any]) -> Needs:
 
 
 def survey(needs: Needs) -> Survey:
-    hardware = probe()
-    folder, cache = _existing(Path(needs.dir)), _existing(Path(needs.hf_cache, "hub"))
+    hardware, hf_cache = probe(), Path(needs.hf_cache).expanduser()
+    folder, cache = _existing(Path(needs.dir)), _existing(hf_cache / "hub")
+    # Under Docker the weights are fetched as root, so a cache that other containers filled is no obstacle.
+    written = {folder} if needs.runtime == "docker" and cache.is_relative_to(hf_cache) else {folder, cache}
     return Survey(
         hardware=hardware,
         docker=_docker() if needs.runtime == "docker" else None,
         python=sys.version_info[:2],
         venv=importlib.util.find_spec("ensurepip") is not None,
         free_gib=shutil.disk_usage(cache).free / 2**30,
-        unwritable=tuple(str(path) for path in sorted({folder, cache}) if not os.access(path, os.W_OK)),
+        unwritable=tuple(str(path) for path in sorted(written) if not os.access(path, os.W_OK)),
         unbindable=_unbindable(needs, hardware),
         origin_addresses=_resolve(needs.origin_host) if needs.tailscale and not needs.origin_on_tailnet else (),
         tunnel=Path(needs.dir, "tunnel").exists(),
@@ -107,7 +109,7 @@ def survey(needs: Needs) -> Survey:
 
 def _existing(path: Path) -> Path:
     # Path.exists raises below a folder that this user may not enter.
-    return next(each for each in (path.expanduser(), *path.expanduser().parents) if os.path.lexists(each))
+    return next(each for each in (path, *path.parents) if os.path.lexists(each))
 
 
 def _docker() -> Docker | None:
