@@ -11,7 +11,7 @@ def mesh():
     return testbed.Testbed(Path(os.environ["MOLECULE_EPHEMERAL_DIRECTORY"], "inventory"))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def key(mesh):
     """The one key that a client needs for the whole mesh."""
     return mesh.key()

@@ -44,3 +44,11 @@
       become: true
       ansible.builtin.command: docker load --input /opt/images.tar
       changed_when: true
+
+    - name: One host has a cache that root owns, as other containers leave it
+      become: true
+      ansible.builtin.file:
+        path: /home/ops/.cache/huggingface/hub
+        state: directory
+        mode: "0755"
+      when: inventory_hostname == 'thor'

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import time
 import urllib.error
@@ -118,15 +119,15 @@ class Testbed:
         yield inventory["lobes"]["hosts"][host]
         self.inventory.write_text(yaml.safe_dump(inventory, sort_keys=False))
 
-    def lobesctl(self, *arguments, env=None, **options):
-        environment = operator_environment() | {"LOBES_INVENTORY": str(self.inventory)} | (env or {})
-        return run("lobesctl", *arguments, env=environment, cwd=self.folder, **options)
+    def lobesctl(self, *arguments, **options):
+        return run("lobesctl", *arguments, "-i", self.inventory, env=operator_environment(), cwd=self.folder, **options)
 
     def deploy(self, *arguments, **options):
         return self.lobesctl("deploy", "--apply", *arguments, **options)
 
-    def playbook(self, *arguments, name="site.yml", **options):
-        return run(*self.ansible, name, *arguments, env=operator_environment(), cwd=PROJECT, **options)
+    def playbook(self, *arguments, name="site.yml", project=PROJECT, **options):
+        environment = operator_environment() | {"PYTHONPATH": str(project)}
+        return run(*self.ansible, name, *arguments, env=environment, cwd=project, **options)
 
     def key(self, *arguments):
         return self.lobesctl("keys", "show", *arguments).split()[-1]
@@ -143,12 +144,21 @@ class Testbed:
 
     @contextlib.contextmanager
     def switched_off(self, *names):
+        """As in a power cut: nothing on the hosts gets to shut down."""
         containers = [self[name].container for name in names]
-        run("docker", "stop", "--time", "120", *containers)
+        run("docker", "kill", *containers)
         try:
             yield
         finally:
             run("docker", "start", *containers)
+
+
+def other_lobes(folder, module, line):
+    """A copy of this project whose gateway has one more line at the top level of a module."""
+    project = shutil.copytree(PROJECT, folder / "lobes", symlinks=True, ignore=shutil.ignore_patterns(".*"))
+    with (project / "gateway" / module).open("a") as source:
+        print(line, file=source)
+    return project
 
 
 def operator_environment():

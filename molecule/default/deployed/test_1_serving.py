@@ -1,11 +1,13 @@
 """The mesh as the first deploy left it, seen by clients and by the commands that read."""
 
 import json
+import signal
+import subprocess
 
 import pytest
 
 from tests.support.load import ROLES, ask
-from tests.support.testbed import HOSTS, LOBES_DIR
+from tests.support.testbed import HOSTS, LOBES_DIR, eventually
 
 LANES = {"spark": {"cortex", "embedder"}, "thor": {"cortex", "senses", "reranker"}, "orin": {"stt", "tts"}}
 
@@ -51,7 +53,23 @@ def test_status_shows_each_container(mesh):
 
 
 def test_logs_shows_what_a_lane_printed(mesh):
-    assert "fake engine on" in mesh.lobesctl("logs", "senses", "-l", "thor")
+    assert "SmolVLM" in mesh.lobesctl("logs", "senses", "-l", "thor", "-n", "5")
+
+
+def test_logs_follows_a_gateway_until_it_is_interrupted(mesh, key, tmp_path):
+    command, shown = ["lobesctl", "logs", "gateway", "-f", "-l", "orin", "-i", mesh.inventory], tmp_path / "shown"
+
+    def shows(request):
+        ask(mesh["orin"].client(key).with_options(default_headers={"X-Request-Id": request}), "tts")
+        return request in shown.read_text()
+
+    with shown.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as logs:
+        try:
+            eventually(lambda: shows("an-early-request"))
+            eventually(lambda: shows("a-later-request"))
+        finally:
+            logs.send_signal(signal.SIGINT)
+    assert "Traceback" not in shown.read_text()
 
 
 def test_doctor_finds_nothing_wrong(mesh):

@@ -1,9 +1,7 @@
 """Changes to a mesh that is in use. Each fails if a single request does."""
 
-import shutil
-
 from tests.support.load import SLOW, ask, steady_load
-from tests.support.testbed import PROJECT, eventually, operator_environment, run
+from tests.support.testbed import eventually, other_lobes
 
 NEW_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -39,13 +37,11 @@ def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
     def versions():
         return {host.get("/health")[1]["version"] for host in mesh}
 
-    upgrade = shutil.copytree(PROJECT, tmp_path / "lobes", symlinks=True, ignore=shutil.ignore_patterns(".*"))
-    with (upgrade / "gateway/__init__.py").open("a") as source:
-        source.write('__version__ = "99.0"\n')
+    upgrade = other_lobes(tmp_path, "__init__.py", '__version__ = "99.0"')
     before, old = mesh.container_ids(), versions()
 
     with steady_load(mesh, key):
-        run(*mesh.ansible, "site.yml", cwd=upgrade, env=operator_environment() | {"PYTHONPATH": str(upgrade)})
+        mesh.playbook(project=upgrade)
         assert versions() == {"99.0"}
         mesh.lobesctl("rollback", "--apply")
         assert versions() == old

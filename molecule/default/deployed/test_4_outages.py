@@ -24,14 +24,13 @@ def test_one_host_deploys_with_the_others_switched_off_and_they_come_back(mesh, 
 
 def test_an_unreachable_host_is_named_while_the_others_are_mended_and_it_boots_in_order(mesh, key):
     spark, thor = mesh["spark"], mesh["thor"]
-    spark.shell(f"docker rm --force {spark.containers()['embedder']['Id']}")
+    spark.shell(f"docker kill {spark.containers()['embedder']['Id']}")
     eventually(lambda: "embedder" not in spark.ready_roles())
 
     with mesh.switched_off("thor"):
-        output = mesh.deploy(fails=True)
-        assert "thor" in output and "unreachable" in output.lower()
+        assert '"code": "crashed"' in mesh.lobesctl("doctor", "--json", "-l", "spark", fails=True)
+        assert "could not reach thor." in mesh.deploy(fails=True)
         ask(spark.client(key), "embedder")
-        assert "thor" in mesh.lobesctl("doctor", fails=True)
 
     wait_until_whole(mesh)
     started = {lane: datetime.fromisoformat(each["State"]["StartedAt"]) for lane, each in thor.containers().items()}
