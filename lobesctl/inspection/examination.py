@@ -30,7 +30,7 @@ class Examination:
     def findings(self) -> list[Finding]:
         asked = started(self._survey), started(self.services.states), started(self.gateway.status)
         machine, listed, answer = asked[0].result(), asked[1].result(), asked[2].result()
-        services = None if isinstance(listed, Failure) else {state.lane: state for state in listed}
+        services = None if isinstance(listed, Failure) else findings.by_lane(listed, self.wanted)
         status = None if isinstance(answer, Failure) else answer
 
         found = list(self._machine(machine))

@@ -40,6 +40,12 @@ class Finding(Struct, frozen=True):
     message: str  # ends with the remedy, unless all is well
 
 
+def by_lane(states: Sequence[ServiceState], wanted: Manifest) -> dict[str, ServiceState]:
+    """A gateway that was replaced drains beside its successor for a while, which is no drift."""
+    digests = {service.digest for service in wanted.services}
+    return {state.lane: state for state in sorted(states, key=lambda state: (state.running, state.digest in digests))}
+
+
 def deploy_command(host: HostPlan) -> str:
     return f"`lobesctl deploy -l {host.name} --apply`"
 

@@ -4,8 +4,11 @@ import msgspec
 import pytest
 import yaml
 
+from agent.deployment import Deployment
 from agent.files import sha256
 from gateway.catalog import Keys
+from lobesctl.inspection.findings import by_lane
+from lobesctl.inspection.services import ServiceState
 from tests.support.commands import lobesctl
 from tests.support.mesh import eventually, free_port
 
@@ -93,6 +96,16 @@ def test_a_lane_that_runs_with_other_settings_and_a_wrong_card(box, tmp_path):
     assert "What runs for cortex is not" in faults(tmp_path / "hosts.yml", "box")["drift", "stale_service"]
     own_card = '{"lobes_cards": {"mine": {"like": "generic", "gpu_name": "No Such GPU"}}, "lobes_card": "mine"}'
     assert "lobes_card is 'mine'" in faults(box.inventory, "box", "-e", own_card)["machine", "machine"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_gateway_that_still_drains_beside_its_successor_is_no_drift(box, order):
+    release = Deployment(str(box.root)).live()
+    new, old = (
+        ServiceState(lane="gateway", digest=digest, running=True, state="running")
+        for digest in (release.gateway.digest, "replaced")
+    )
+    assert by_lane([new, old][::order], release) == {"gateway": new}
 
 
 def test_a_host_that_is_off_gives_its_cause_within_80_columns(box):
