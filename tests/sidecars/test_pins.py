@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 FILES = [ROOT / "gateway/requirements.txt", *sorted(ROOT.glob("sidecars/requirements/*.txt"))]
 # What vLLM 0.23, the default base of the GPU images, pins. Its image has Python 3.12 on Ubuntu 22.04.

@@ -91,9 +91,8 @@ def test_both_installs_hold_the_same_files(wheel, git):
         found = (re.search(r"/lobesctl/bundled/(.+)", str(path)) for path in installed.files)
         return {match[1] for match in found if match}
 
-    assert {"ansible.cfg", "playbooks/roles/lanes/tasks/main.yml", "playbooks/module_utils/agent/steps.py"} <= bundled(
-        git
-    )
+    moved = {"ansible.cfg", "playbooks/roles/lanes/tasks/main.yml", "playbooks/module_utils/agent/steps.py"}
+    assert moved <= bundled(git)
     assert bundled(git) <= bundled(wheel)  # the wheel has uncommitted files too
 
 
