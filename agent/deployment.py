@@ -87,10 +87,14 @@ class Deployment:
     def lanes(self, release: Manifest) -> dict[str, Process]:
         return {process.lane: process for process in self.runtime(release).processes() if process.lane != GATEWAY}
 
-    def share(self, process: Process) -> float:
-        """The memory that a process was given, by whichever release started it."""
+    def service(self, process: Process) -> Service | None:
+        """What a process was started as, by whichever release."""
         services = (service for release in self.releases() for service in release.services)
-        return next((service.share for service in services if service.digest == process.digest), 0)
+        return next((service for service in services if service.digest == process.digest), None)
+
+    def share(self, process: Process) -> float:
+        service = self.service(process)
+        return service.share if service else 0
 
 
 def serves(process: Process | None, service: Service) -> bool:

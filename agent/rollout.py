@@ -60,7 +60,9 @@ def vacate(deployment: Deployment, release: str, lane: str) -> Json:
         return {"changed": False}
     shares = {name: deployment.share(process) for name, process in running.items() if process.running}
     evicted = to_evict(manifest, lane, shares)
-    leaving = [name for name in (*evicted, lane) if name in running]
+    # A new lobes_port moves every lane, perhaps onto the port of one that has not moved yet.
+    ports = {service.port: name for name in shares if (service := deployment.service(running[name]))}
+    leaving = [name for name in running if name in (*evicted, lane, ports.get(manifest.lanes[lane].port))]
 
     # The new home of an evicted role is not verified yet, but nothing else can answer for it.
     catalog, routes = deployment.catalog(), _catalog(deployment, release)["routes"]
@@ -184,6 +186,7 @@ def _install_files(deployment: Deployment, release: Manifest) -> bool:
             if not (stored / "voices" / voice.name).exists():
                 (root / "voices" / voice.name).unlink(missing_ok=True)
     host = f"LOBES_UID={os.getuid()}\nLOBES_GID={os.getgid()}\nLOBES_HOME='{Path.home()}'\n"
+    host += "COMPOSE_IGNORE_ORPHANS=true\n"  # a gateway that drains, or a lane that has yet to retire
     changed = write(root / HOST_ENV, host.encode())
     if (root / STAGED / ENV).exists():
         changed |= write(root / ENV, (root / STAGED / ENV).read_bytes(), private=True)
