@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
+from aiohttp.connector import Connection
+from aiohttp.http import RawResponseMessage
 from yarl import URL
 
 from gateway.catalog import Settings
@@ -28,23 +29,25 @@ class Rejected(Exception):
         self.reply, self.body = reply, body
 
 
-class Scattered(aiohttp.Payload):
-    """A large body, written without a copy."""
+class Posted:
+    """What the relay needs of a ClientResponse."""
 
-    _autoclose = True
+    def __init__(self, connection: Connection, message: RawResponseMessage, content: aiohttp.StreamReader) -> None:
+        self._connection, self.status, self.headers, self.content = connection, message.code, message.headers, content
+        length = message.headers.get("Content-Length")
+        self.content_length = None if length is None else int(length)
 
-    def __init__(self, pieces: Pieces, patience: float) -> None:
-        super().__init__(pieces)
-        self._size, self._patience = sum(map(len, pieces)), patience
+    async def read(self) -> bytes:
+        return self.content.read_nowait() if self.content.is_eof() else await self.content.read()
 
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        # aiohttp's clock starts once the body is sent, which it never is if the lane has stopped reading.
-        async with asyncio.timeout(self._patience):
-            for piece in self._value:
-                await writer.write(piece)
+    def release(self) -> None:
+        transport = self._connection.transport
+        if transport and transport.get_write_buffer_size():
+            transport.abort()  # it answered without reading all of the request
+        self._connection.release()
 
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return b"".join(self._value).decode(encoding, errors)
+
+Reply = aiohttp.ClientResponse | Posted
 
 
 class Client:
@@ -62,23 +65,17 @@ class Client:
         async with asyncio.timeout(seconds), self._pooled.get(url, headers=headers, allow_redirects=False) as reply:
             return reply.status, await reply.read()
 
-    async def post(
-        self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: Settings
-    ) -> aiohttp.ClientResponse:
-        body = pieces[0] if len(pieces) == 1 and len(pieces[0]) <= BUFFER else Scattered(pieces, limits.read_timeout)
-        timeout = _timeout(limits.connect_timeout, limits.read_timeout)
+    async def post(self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: Settings) -> Posted:
         try:
-            return await self._pooled.post(
-                _url(url), headers=headers, data=body, timeout=timeout, allow_redirects=False
-            )
+            return await _post(self._pooled, url, headers, pieces, limits)
         except aiohttp.ClientConnectorError:
             raise
         except STALE:
-            return await self._fresh.post(_url(url), headers=headers, data=body, timeout=timeout, allow_redirects=False)
+            return await _post(self._fresh, url, headers, pieces, limits)
 
     async def upload(
         self, url: str, headers: Mapping[str, str], chunks: AsyncIterator[bytes], limits: Settings
-    ) -> aiohttp.ClientResponse:
+    ) -> Reply:
         """Send a body as it arrives. It may not be at hand for a second try, so it gets a new connection."""
         timeout, loop = _timeout(limits.connect_timeout, limits.read_timeout), asyncio.get_running_loop()
         waiting = True
@@ -92,7 +89,7 @@ class Client:
         try:
             async with asyncio.timeout(None) as silence:
                 return await self._fresh.post(
-                    _url(url), headers=headers, data=paced(), timeout=timeout, allow_redirects=False
+                    URL(url), headers=headers, data=paced(), timeout=timeout, allow_redirects=False
                 )
         except aiohttp.ClientConnectionError as fault:
             if isinstance(fault.__cause__, ApiError):
@@ -106,9 +103,42 @@ class Client:
     ) -> aiohttp.ClientWebSocketResponse:
         try:
             async with asyncio.timeout(2 * limits.connect_timeout):
-                return await self._sockets.ws_connect(_url(url), headers=headers, max_msg_size=max_message)
+                return await self._sockets.ws_connect(URL(url), headers=headers, max_msg_size=max_message)
         except TimeoutError:
             raise aiohttp.ConnectionTimeoutError from None
+
+
+async def _post(
+    session: aiohttp.ClientSession, url: str, headers: Mapping[str, str], pieces: Pieces, limits: Settings
+) -> Posted:
+    """Every inference request passes here, so it uses only the session's pool and parser, and writes once, uncopied.
+
+    `session.post` would add half again to the cost of a request, for redirects, cookies and forms.
+    """
+    request, opening = _opening(url)
+    assert session.connector
+    try:
+        connection = await session.connector.connect(request, [], _timeout(limits.connect_timeout, None))
+    except TimeoutError:
+        raise aiohttp.ConnectionTimeoutError from None
+    protocol, transport = connection.protocol, connection.transport
+    try:
+        if protocol is None or transport is None or transport.is_closing():
+            raise aiohttp.ServerDisconnectedError
+        protocol.set_response_params(read_until_eof=True, read_timeout=limits.read_timeout, read_bufsize=BUFFER)
+        # Every value has been checked to be printable, so none can start another line.
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        transport.writelines([f"{opening}{lines}Content-Length: {sum(map(len, pieces))}\r\n\r\n".encode(), *pieces])
+        protocol.start_timeout()
+        message, content = await protocol.read()
+        while message.code < 200:
+            message, content = await protocol.read()
+        return Posted(connection, message, content)
+    except BaseException:
+        if transport:
+            transport.abort()  # closing would wait for a lane that has stopped reading
+        connection.close()
+        raise
 
 
 def is_silence(fault: BaseException) -> bool:
@@ -164,10 +194,11 @@ async def _upgraded(
 
 
 @lru_cache(maxsize=4)
-def _timeout(connect: float, read: float) -> aiohttp.ClientTimeout:
+def _timeout(connect: float, read: float | None) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=connect, sock_read=read)
 
 
 @lru_cache(maxsize=1024)
-def _url(url: str) -> URL:
-    return URL(url)
+def _opening(url: str) -> tuple[aiohttp.ClientRequest, str]:
+    request = aiohttp.ClientRequest("POST", URL(url), loop=asyncio.get_running_loop())
+    return request, f"POST {request.url.raw_path_qs} HTTP/1.1\r\nHost: {request.headers['Host']}\r\n"

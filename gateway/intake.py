@@ -30,12 +30,10 @@ class Buffers:
 class Intake:
     """One request's body, and its share of the buffers."""
 
-    __slots__ = ("_buffers", "_inflater", "_kept", "_request", "_settings", "_share", "_size", "replayable")
-
     def __init__(self, request: web.BaseRequest, settings: Settings, buffers: Buffers) -> None:
         self._request, self._settings, self._buffers = request, settings, buffers
         self._kept: list[bytes] = []
-        self._share = self._size = 0
+        self._share = self._received = self._size = 0  # the size is once inflated
         self.replayable = True
         encoding = request.headers.get("Content-Encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
@@ -96,9 +94,10 @@ class Intake:
         content, chunk = self._request.content, b""
         try:
             while not chunk and not content.at_eof():
-                # A timer is dear, and a body that has all arrived needs none. `readany` would copy.
-                async with NO_LIMIT if content.is_eof() else asyncio.timeout(SILENCE):
+                # A timer is dear, and bytes that have arrived need none. `readany` would copy them.
+                async with NO_LIMIT if content.total_bytes > self._received else asyncio.timeout(SILENCE):
                     chunk, _ = await content.readchunk()
+                self._received += len(chunk)
         except TimeoutError:
             raise ApiError(408, "request_timeout", f"The body stopped for {SILENCE} s. Send it again.") from None
         except (web.RequestPayloadError, HttpProcessingError):

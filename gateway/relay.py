@@ -1,11 +1,11 @@
 """Passing the reply of a lane or peer on to the caller."""
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from multidict import CIMultiDict
 
 from gateway import headers
 from gateway.attempts import Miss, judge, timed_out, who
-from gateway.client import FAULTS, describe, is_silence
+from gateway.client import FAULTS, Reply, describe, is_silence
 from gateway.errors import ApiError
 from gateway.events import Framer, error_event
 from gateway.intake import MB
@@ -27,11 +27,11 @@ def request_url(call: Call, target: Target) -> str:
     return f"{target.url}{call.request.path}?{query}" if query else target.url + call.request.path
 
 
-def is_stream(reply: ClientResponse) -> bool:
+def is_stream(reply: Reply) -> bool:
     return reply.status == 200 and reply.headers.get("Content-Type", "").startswith("text/event-stream")
 
 
-async def relay(call: Call, target: Target, reply: ClientResponse, added: dict[str, str]) -> web.StreamResponse:
+async def relay(call: Call, target: Target, reply: Reply, added: dict[str, str]) -> web.StreamResponse:
     """Raises a Miss, or one of the client's FAULTS, only while the caller has had nothing."""
     pulse = call.gateway.vitals.pulse(target)
     try:
@@ -51,7 +51,7 @@ async def relay(call: Call, target: Target, reply: ClientResponse, added: dict[s
     return response
 
 
-def whole(call: Call, target: Target, reply: ClientResponse, body: bytes, added: dict[str, str]) -> web.Response:
+def whole(call: Call, target: Target, reply: Reply, body: bytes, added: dict[str, str]) -> web.Response:
     judge(call, target, reply.status, body)
     response = web.Response(body=body, status=reply.status, headers=_reply_headers(reply, added))
     if target.host and reply.status == 429:
@@ -60,14 +60,14 @@ def whole(call: Call, target: Target, reply: ClientResponse, body: bytes, added:
     return response
 
 
-def _reply_headers(reply: ClientResponse, added: dict[str, str]) -> CIMultiDict[str]:
+def _reply_headers(reply: Reply, added: dict[str, str]) -> CIMultiDict[str]:
     returned = headers.without(reply.headers, headers.NOT_RETURNED)
     if reply.status != 429:  # whose reason stays `busy`
         returned.update(added)
     return returned
 
 
-async def _events(call: Call, target: Target, reply: ClientResponse, added: dict[str, str]) -> web.StreamResponse:
+async def _events(call: Call, target: Target, reply: Reply, added: dict[str, str]) -> web.StreamResponse:
     unbuffered = {"X-Accel-Buffering": "no", "Cache-Control": "no-cache"}
     response = web.StreamResponse(headers=_reply_headers(reply, added | unbuffered))
     await call.begin(response)
@@ -97,7 +97,7 @@ async def _events(call: Call, target: Target, reply: ClientResponse, added: dict
     return response
 
 
-async def _piped(call: Call, reply: ClientResponse, added: dict[str, str]) -> web.StreamResponse:
+async def _piped(call: Call, reply: Reply, added: dict[str, str]) -> web.StreamResponse:
     """A large reply of known length, such as long speech, is never held whole."""
     response = web.StreamResponse(headers=_reply_headers(reply, added))
     response.content_length = reply.content_length
