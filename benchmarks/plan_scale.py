@@ -3,6 +3,7 @@
 import resource
 import subprocess
 import sys
+from contextlib import chdir
 from itertools import cycle
 from pathlib import Path
 from statistics import median
@@ -34,7 +35,8 @@ def cpu_seconds(script: str, *arguments: object) -> float:
 
 
 def main() -> int:
-    with TemporaryDirectory() as folder:
+    # Run from the checkout, ansible-inventory would load group_vars/ for every host, and look slow.
+    with TemporaryDirectory() as folder, chdir(folder):
         hundred, thousand = inventory(Path(folder), 100), inventory(Path(folder), 1000)
         commands = {
             "ansible-inventory, 100 hosts": ("ansible-inventory", "--list", "-i", hundred),

@@ -81,7 +81,7 @@ def mesh(folder: Path) -> Checks:
 
 
 def streams(folder: Path) -> Checks:
-    count, body = 2000, rig.history(50_000, stream=True)
+    count, body = 2000, rig.history(100_000, stream=True)
 
     async def run(url: str) -> list[bytes]:
         all_open, arriving = asyncio.Barrier(count), asyncio.Semaphore(100)
@@ -98,10 +98,10 @@ def streams(folder: Path) -> Checks:
 
     peak: list[int] = []
     with rig.engine(folder, "--tokens", 10, "--tps", 0.1) as lane, rig.gateway(folder, rig.box(lane)) as server:
-        answers = uvloop.run(run(server.url))
+        answers, rss = uvloop.run(run(server.url)), server.peak_rss_mb()
         whole = sum(answer.count(b'"content"') == 11 and answer.endswith(b"[DONE]\n\n") for answer in answers)
-        claim = f"{whole} of {count} streams were whole, with {peak[0]} files open and {server.peak_rss_mb():.0f} MB"
-    return {claim: whole == count and peak[0] >= 2 * count}
+        claim = f"{whole} of {count} streams were whole, with {peak[0]} files open and {rss:.0f} MB"
+    return {claim: whole == count and peak[0] >= 2 * count and rss * rig.MB < count * len(body)}
 
 
 def stall(folder: Path) -> Checks:
