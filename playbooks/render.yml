@@ -6,4 +6,4 @@
     - name: The files are rendered
       lobes_plan:
         out: "{{ out | default('rendered') }}"
-      run_once: true
+      when: inventory_hostname == ansible_play_hosts[0]

@@ -58,8 +58,7 @@
     - name: Unreachable hosts are named
       ansible.builtin.debug:
         msg: "Left out, and still as they were: {{ absent | join(', ') }}."
-      when: absent | length > 0
-      run_once: true
+      when: absent | length > 0 and inventory_hostname == ansible_play_hosts[0]
 
     - name: Stale catalogs are named
       ansible.builtin.debug:

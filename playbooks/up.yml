@@ -17,8 +17,13 @@
       register: switched
 
     - name: The wanted lanes run
-      ansible.builtin.include_role: {name: lanes}
       when: lanes_to_start | length > 0 and not ansible_check_mode
       vars:
         lanes_to_start: "{{ switched.results | selectattr('start') | map(attribute='item') }}"
-        release: "{{ switched.results | selectattr('start') | map(attribute='release') | first }}"
+      block:
+        - name: They start from the release that the host runs
+          ansible.builtin.set_fact:
+            release: "{{ switched.results | selectattr('start') | map(attribute='release') | first }}"
+
+        - name: They are started and verified
+          ansible.builtin.include_role: {name: lanes}

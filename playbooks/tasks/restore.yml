@@ -24,4 +24,4 @@
       Hosts already changed: {{ changed_hosts | join(', ') or 'none' }}.
       {{ 'They keep their old routes until you deploy again, or run `lobesctl rollback` on them.' if changed_hosts else '' }}
   vars:
-    changed_hosts: "{{ ansible_play_hosts_all[:ansible_play_hosts_all.index(ansible_play_batch[0])] }}"
+    changed_hosts: "{{ ansible_play_hosts_all[: ansible_play_hosts_all.index(ansible_play_batch[0])] }}"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from agent.native import Native
 from gateway.catalog import Keys
-from lobesctl.project import TEMPLATES
+from lobesctl.project import ROOT
 from lobesctl.rendering.release import render_release, secret_files
 from lobesctl.rendering.write import write_folder
 from tests.support.compose import compose_config
@@ -84,7 +84,7 @@ def test_through_supervisord(tmp_path_factory, texts, name):
 def test_through_systemd(tmp_path_factory, name):
     """No engine setting passes through the unit: only the folder that it runs the agent in."""
     folder, units = f"/srv/a{name}z", tmp_path_factory.mktemp("units")
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES))
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(ROOT / "roles/boot/templates"))
     environment.filters["to_json"] = json.dumps
     plan = {"dir": folder, "python": sys.executable, "user": "root", "runtime": "native"}
     (units / "lobes.service").write_text(environment.get_template("lobes.service.j2").render(plan=plan))

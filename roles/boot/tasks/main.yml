@@ -5,7 +5,7 @@
   block:
     - name: The boot unit is installed
       ansible.builtin.template:
-        src: "{{ playbook_dir }}/../templates/lobes.service.j2"
+        src: lobes.service.j2
         dest: /etc/systemd/system/{{ plan.project }}.service
         mode: "0644"
       register: boot_unit
