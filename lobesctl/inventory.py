@@ -8,7 +8,6 @@ from typing import Any
 
 from ansible import constants
 from ansible.errors import AnsibleError
-from ansible.parsing.vault import AnsibleVaultError
 from ansible.utils.vars import transform_to_native_types
 from msgspec import Struct
 
@@ -91,7 +90,7 @@ def group_variables(
                 try:
                     hosts[host][str(name)] = transform_to_native_types(variables[name], redact=False)
                 except AnsibleError as error:
-                    problems.append(f"{host}: {name} cannot be resolved: {error}")
+                    problems.append(f"{host}: {name} cannot be resolved: {error}{_remedy(error, ())}")
     if problems:
         raise Refusal(problems)
     return hosts
@@ -102,7 +101,7 @@ def default_path() -> Path:
 
 
 def _remedy(error: AnsibleError, sources: Sequence[str]) -> str:
-    if isinstance(error, AnsibleVaultError):
+    if "no vault secrets" in str(error):  # Ansible keeps the words of Vault's error, but not its class
         return " Pass the Vault password with -J or --vault-password-file."
     for path in map(Path, sources):
         if path.is_file() and path.read_bytes().startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)):

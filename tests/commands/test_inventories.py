@@ -63,10 +63,15 @@ def test_it_renders_the_clean_bytes(tmp_path, clean, files):
     assert render(save(tmp_path, files)) == clean
 
 
-def test_vault_and_extra_variables_give_the_clean_bytes_in_the_bare_playbook_too(tmp_path, clean):
+@pytest.mark.parametrize(
+    ("encrypt", "plain"),
+    [(["encrypt_string", "--stdin-name=lobes_api_key"], "two\n"), (["encrypt"], "lobes_api_key: two\n")],
+    ids=["one value", "a whole file"],
+)
+def test_vault_and_extra_variables_give_the_clean_bytes_in_the_bare_playbook_too(tmp_path, clean, encrypt, plain):
     password = save(tmp_path, {"password": "sesame\n"})
-    vault = [SCRIPT.with_name("ansible-vault"), "encrypt_string", f"--vault-id={password}", "--name=lobes_api_key"]
-    secret = subprocess.run(vault, input="two\n", capture_output=True, text=True, check=True).stdout
+    vault = [SCRIPT.with_name("ansible-vault"), *encrypt, f"--vault-id={password}"]
+    secret = subprocess.run(vault, input=plain, capture_output=True, text=True, check=True).stdout
     files = {"hosts.yml": YAML.replace("true}", "false}"), "host_vars/thor.yml": secret}
     inventory, options = save(tmp_path, files), ["--vault-password-file", password, "-e", "lobes_proxy=true"]
     assert "Pass the Vault password" in lobesctl("plan", "-i", inventory, status=1).stderr
