@@ -9,7 +9,7 @@ from gateway.catalog import Catalog
 from tests.support.commands import lobesctl
 from tests.support.mesh import Host, Mesh, eventually
 
-pytestmark = pytest.mark.models
+pytestmark = [pytest.mark.models, pytest.mark.slow]
 
 SPEED = {"llm": "decode_tps", "embed_rerank": "docs_per_sec", "audio": "rtf"}
 ROLES = ["cortex", "senses", "embedder", "reranker", "stt", "tts"]
