@@ -12,7 +12,7 @@ ansible:
 verifier:
   name: testinfra
   directory: deployed
-  options: {connection: false, ansible-inventory: false, verbose: true, durations: 0, durations-min: 5}
+  options: {connection: false, ansible-inventory: false, verbose: true}
 
 scenario:
   create_sequence: [create]
