@@ -17,6 +17,7 @@ from lobesctl.planner.settings import is_ours
 from lobesctl.project import PLAYBOOKS
 
 GROUP = "lobes"
+YAML_SUFFIXES = (".yml", ".yaml")
 CONNECTION_VARIABLES = (
     "ansible_connection",
     "ansible_host",
@@ -106,6 +107,8 @@ def _remedy(error: AnsibleError, sources: Sequence[str]) -> str:
     for path in map(Path, sources):
         if path.is_file() and path.read_bytes().startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)):
             return f"\n{path.name} starts with a byte order mark, which Ansible may misread. Save it as plain UTF-8."
+        if path.suffix not in YAML_SUFFIXES and any(suffix.lower() in YAML_SUFFIXES for suffix in path.suffixes):
+            return f"\nAnsible does not take a name that ends in {path.suffix} for YAML. Let it end in .yml."
     return ""
 
 

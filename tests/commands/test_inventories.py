@@ -96,9 +96,11 @@ def test_vault_and_extra_variables_give_the_clean_bytes_in_the_bare_playbook_too
         ("hosts.yml", YAML.replace("lobes:", "Lobes:"), "no host in the group 'lobes'. It has only: Lobes."),
         ("hosts.yml", "", "lobesctl init"),
         ("hosts.ini", "\ufeff" + INI, "byte order mark"),
+        ("hosts.YML", YAML, "ends in .YML for YAML"),
+        ("hosts.yml.txt", YAML, "ends in .txt for YAML"),
         ("hosts.yml", YAML.replace("thor-worker", '"{{ shape }}"'), "thor: lobes_shape cannot be resolved"),
     ],
-    ids=["tab", "group", "empty", "ini with BOM", "undefined"],
+    ids=["tab", "group", "empty", "ini with BOM", "capitals", "saved as text", "undefined"],
 )
 def test_what_cannot_be_read_names_its_cause(tmp_path, name, text, says):
     assert says in lobesctl("plan", "-i", save(tmp_path, {name: text}), status=1).stderr
