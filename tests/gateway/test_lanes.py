@@ -1,9 +1,11 @@
 """Local lanes: tier headers, failover, pressure, marks, and lanes that are loading, dead or silent."""
 
+import ssl
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
+import trustme
 
 from tests.support.lane import Lane
 from tests.support.mesh import CHAT, Host, chat_body, eventually
@@ -195,3 +197,25 @@ def test_a_request_that_was_still_arriving_does_not_reach_a_lane_that_has_draine
         yield b'"messages": []}'
 
     assert box.post(CHAT, slowly()).code == (503, "backend_unavailable")
+
+
+def test_a_lane_behind_tls_answers_only_with_a_trusted_certificate(start, tmp_path, monkeypatch):
+    trusted = trustme.CA()
+    trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    box = Host("box", "single-model", ["cortex"])
+    lane = box["cortex"]
+    box.vars["lobes_lanes"]["cortex"]["url"] = lane.url.replace("http:", "https:")
+    lane.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trusted.issue_cert("127.0.0.1").configure_cert(lane.tls)
+    start(box)
+    for content in ("hi", "long " * 200_000):
+        assert box.chat("cortex", content).speaker == "box/cortex"
+        assert lane.seen[-1].json["messages"][0]["content"] == content
+
+    lane.stop()
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(lane.tls)
+    lane.reset()
+    refused = box.chat("cortex")
+    assert refused.code == (502, "upstream_unavailable") and "its TLS handshake failed" in refused.message
+    assert lane.seen == []

@@ -60,6 +60,7 @@ class Lane:
         self.engine, self._runner = Engine(text=text), None
         self.seen, self.probes, self.script, self.missing = [], Counter(), None, ()
         self.records = True  # without it, a script reads the body itself
+        self.tls = None
 
     def reset(self):
         vars(self.engine).update(vars(Engine(text=self.text)), running=self.engine.running)
@@ -120,7 +121,7 @@ class Lane:
 
         runner = web.AppRunner(self.engine.app([scripted]), access_log=None, handler_cancellation=True)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port, backlog=1024).start()
+        await web.TCPSite(runner, "127.0.0.1", self.port, backlog=1024, ssl_context=self.tls).start()
         self._runner = runner
 
     async def _stop(self):
