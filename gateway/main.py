@@ -130,6 +130,8 @@ def main() -> None:
         # What exists by now lives for ever, and nearly all that a request makes is freed without a collection.
         gc.freeze()
         gc.set_threshold(5000)
+        # Having freed a block, glibc keeps up to twice as much for reuse. Else each long history faults in new pages.
+        bytes(4 * 2**20)
         await process.run(options.handover and options.handover.absolute())
 
     try:

@@ -113,6 +113,8 @@ def test_a_caller_that_expects_100_continue_gets_it_unless_its_body_is_too_large
     ("body", "status"),
     [
         (chat_body("cortex", [{"type": "input_audio", "input_audio": {"data": "AAAA"}}]), 400),
+        (chat_body("cortex", [{"type": "text", "text": "a NUL: \0"}, {"type": "input_audio"}]), 400),
+        (chat_body("cortex", [{"type": "text", "text": "half an emoji: \ud83d"}, {"type": "input_audio"}]), 400),
         (chat_body("cortex", 'What is {"type": "input_audio"} for?'), 200),
         (chat_body("cortex", metadata={"type": "input_audio"}), 200),
         (chat_body("cheap", [{"type": "image_url", "image_url": {"url": "data:,"}}]), 400),
