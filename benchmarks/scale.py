@@ -46,7 +46,7 @@ async def peers(hosts: list[Host], probes: Counter[str]) -> web.AppRunner:
 
 def mesh(folder: Path) -> Checks:
     """Every peer is a replica of four roles, and the requests are 1,000 conversations spread over them."""
-    bodies, count = [rig.history(1000, topic, max_tokens=1) for topic in range(1000)], 3000
+    bodies, count = [rig.history(1000, topic, max_tokens=1) for topic in range(1000)], 2000
     others = {size: [Host(f"h{size}-{n}", "machine-as-brain") for n in range(size - 1)] for size in (3, 100)}
     costs: dict[int, list[float]] = {size: [] for size in others}
     probes: Counter[str] = Counter()
@@ -54,7 +54,7 @@ def mesh(folder: Path) -> Checks:
     async def measure(gateways: dict[int, rig.Server]) -> float:
         runner, began = await peers([*others[3], *others[100]], probes), time.monotonic()
         await asyncio.sleep(Settings().probe_interval)
-        for _, (size, server) in itertools.product(range(8), gateways.items()):
+        for _, (size, server) in itertools.product(range(31), gateways.items()):
             before = server.cpu()
             await rig.load(server.url, bodies, count, 32, b"finish_reason")
             costs[size].append((server.cpu() - before) / count * 1e6)

@@ -41,14 +41,17 @@ def _replicas(service: Service, vitals: Vitals, conversation: Callable[[], int] 
         yield replicas[0]
         return
     start = (conversation() if conversation else random.getrandbits(32)) % count
-    ring = replicas[start:] + replicas[:start]
-    first = next((replica for replica in ring if vitals.pulse(replica).usable), ring[0])
+
+    def ring() -> Iterator[Target]:
+        return (replicas[index] for index in range(start - count, start))
+
+    first = next((replica for replica in ring() if vitals.pulse(replica).usable), replicas[start])
     load = vitals.load(first)
     if not conversation:
         rivals = [random.choice(replicas)] if count > 2 else list(replicas)
         first = min([first, *(rival for rival in rivals if vitals.pulse(rival).usable)], key=vitals.load)
     elif load >= MARGIN:
-        idlest = min((replica for replica in ring if vitals.pulse(replica).usable), key=vitals.load, default=first)
+        idlest = min((replica for replica in ring() if vitals.pulse(replica).usable), key=vitals.load, default=first)
         first = idlest if load >= 2 * vitals.load(idlest) + MARGIN else first
     yield first
-    yield from (replica for replica in ring if replica is not first)
+    yield from (replica for replica in ring() if replica is not first)
