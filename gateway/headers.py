@@ -7,18 +7,17 @@ NEVER = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"}
     | {"transfer-encoding", "upgrade", "http2-settings", "content-length", "content-encoding", "x-request-id"}
 )
+# Whole families that belong to one hop: Cloudflare Access's credentials, CORS, proxies' notes, a WebSocket's handshake.
+FAMILIES = ("cf-access-", "access-control-", "x-forwarded-", "sec-websocket-")
 # The caller's credentials, and what is addressed to this gateway and would mislead the next.
 NOT_FORWARDED = NEVER | {
-    *("authorization", "x-api-key", "api-key", "cookie", "cf-access-client-secret", "cf-access-jwt-assertion"),
-    *("host", "origin", "expect", "accept-encoding", "forwarded", "x-forwarded-for", "x-forwarded-host"),
-    *("x-forwarded-proto", "x-lobes-proxied", "sec-websocket-key", "sec-websocket-version"),
-    *("sec-websocket-extensions", "sec-websocket-protocol"),
+    *("authorization", "x-api-key", "api-key", "cookie"),
+    *("host", "origin", "expect", "accept-encoding", "forwarded", "x-lobes-proxied"),
 }
 # Cookies, whatever may hold a lane's address, and what this gateway says for itself.
 NOT_RETURNED = NEVER | {
-    *("set-cookie", "location", "content-location", "link", "alt-svc", "refresh", "date", "server", "vary"),
-    *("access-control-allow-origin", "access-control-allow-credentials", "access-control-expose-headers"),
-    *("access-control-allow-headers", "access-control-allow-methods", "x-lobes-proxied-by"),
+    *("set-cookie", "location", "content-location", "link", "alt-svc", "refresh"),
+    *("date", "server", "vary", "x-lobes-proxied-by"),
 }
 
 
@@ -27,4 +26,10 @@ def without(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiD
     if listed not in ("close", "keep-alive"):
         dropped |= {name.strip() for name in listed.split(",")}
     # Bytes that are not UTF-8 arrive as surrogates, which cannot be written again.
-    return CIMultiDict([(k, v) for k, v in headers.items() if k.lower() not in dropped and v.isprintable()])
+    return CIMultiDict(
+        [
+            (name, value)
+            for name, value in headers.items()
+            if (lower := name.lower()) not in dropped and not lower.startswith(FAMILIES) and value.isprintable()
+        ]
+    )

@@ -143,6 +143,14 @@ def test_end_to_end_headers_and_the_query_pass_but_cookies_and_hop_by_hop_header
     assert reply.headers["X-Engine"] == "yes"
 
 
+@pytest.mark.parametrize(
+    "name", ["CF-Access-Client-Id", "CF-Access-Client-Secret", "Cf-Access-Authenticated-User-Email", "X-Forwarded-User"]
+)
+def test_what_a_proxy_says_of_the_caller_does_not_reach_the_lane(door, lane, name):
+    assert door.post(CHAT, chat_body("cortex"), headers={name: "private"}).status == 200
+    assert name not in lane.seen[-1].headers
+
+
 def test_a_redirect_is_neither_followed_nor_passed_on(mesh, lane):
     lane.answers(307, headers={"Location": mesh["back"]["embedder"].url + CHAT})
     reply = mesh["back"].chat("cortex")
