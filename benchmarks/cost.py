@@ -2,7 +2,7 @@
 
     make bench
 
-The proxies take turns in each round, and every figure is a median of the rounds.
+The proxies take turns in each round, and every figure is a median of the turns.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from benchmarks import rig, rivals
 
 BASELINE, MAX_RSS_MB, TOKENS = "vllm-router", 90, 50
 P50, P99, RSS = "Added p50 (ms)", "Added p99 (ms)", "Peak RSS (MB)"
-Figures = dict[str, dict[str, list[float]]]  # by proxy and column, one value a round
+Figures = dict[str, dict[str, list[float]]]  # by proxy and column, one value a turn
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,13 @@ class Work:
     limit: float  # of the ratio to the baseline
     units: int = 1
     expected: bytes = b"finish_reason"
+    turns: int = 1  # a round. A shared machine changes speed within seconds, so short work needs many.
 
 
-SMALL = Work(rig.history(1000, max_tokens=1), 4000, 32, 2.5)
+SMALL = Work(rig.history(1000, max_tokens=1), 4000, 32, 2.5, turns=2)
 WORKS = {
     "1 KB request (µs)": SMALL,
-    "500 KB history (µs)": Work(rig.history(500_000, max_tokens=1), 400, 8, 0.7),
+    "500 KB history (µs)": Work(rig.history(500_000, max_tokens=1), 400, 8, 0.7, turns=8),
     "Streamed token (µs)": Work(rig.history(1000, stream=True), 400, 200, 1.7, TOKENS, b"[DONE]"),
 }
 
@@ -58,7 +59,7 @@ def measure(engine: rig.Server, proxies: dict[str, rig.Server], rounds: int) -> 
     for number in range(rounds + 1):
         print(f"Round {number} of {rounds}" if number else "Warming up", file=sys.stderr)
         for column, work in WORKS.items():
-            for name, proxy in proxies.items():
+            for name, proxy in list(proxies.items()) * work.turns:
                 # LiteLLM would take minutes a round at the full count.
                 cost = cpu_microseconds(proxy, work, 0.1 if name == "litellm" or not number else 1)
                 figures[name][column] += [cost] if number else []
@@ -112,8 +113,9 @@ def main() -> None:
         ratios = [
             ours / theirs for ours, theirs in zip(figures["lobes"][column], figures[BASELINE][column], strict=True)
         ]
-        ratio, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
-        checks[f"{column}: {ratio:.2f} of {BASELINE} (rounds: {spread}), limit {work.limit}"] = ratio <= work.limit
+        low, ratio, high = statistics.quantiles(ratios, method="inclusive") if len(ratios) > 1 else ratios * 3
+        claim = f"{column}: {ratio:.2f} of {BASELINE} (quartiles {low:.2f} and {high:.2f}), limit {work.limit}"
+        checks[claim] = ratio <= work.limit
     rig.judge(checks)
 
 
