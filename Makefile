@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 export PATH := $(BIN):$(PATH)
 # The demo installs PyTorch uncompiled, and each lane would otherwise compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -24,10 +25,10 @@ lint: install
 	$(BIN)/ansible-lint --offline
 
 test: install
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 test-mesh: install
 	molecule/testbed/with-engine.sh molecule test

@@ -8,6 +8,7 @@
 
 import http.client
 import json
+import os
 import random
 import socket
 import subprocess
@@ -29,11 +30,14 @@ _handed_out = set()
 def free_port():
     """A port below the ephemeral range, so that no outgoing connection takes it meanwhile.
 
-    It is never 100 to 109 above another, where the plan puts that host's lanes.
+    It is never 100 to 109 above another, where the plan puts that host's lanes. Each of pytest's workers has
+    its own blocks of ports.
     """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    blocks = range(10000, 20000, 200)[worker :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))]
     draw = random.SystemRandom()
     while True:
-        port = draw.randrange(10000, 20000, 200) + draw.randrange(90)
+        port = draw.choice(blocks) + draw.randrange(90)
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             if port not in _handed_out:
