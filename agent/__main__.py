@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from .deployment import Deployment
-from .lifecycle import boot, halt
+from agent.deployment import Deployment
+from agent.lifecycle import boot, halt
 
 
 def main(verb: str) -> None:

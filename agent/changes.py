@@ -8,16 +8,18 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from . import stage
-from .deployment import Deployment, serves
-from .door import Door
-from .files import CATALOG, DOWN, ENV, KEYS, RELEASES, Json, sha256
-from .manifest import GATEWAY, SERVICE_FILES, Manifest, StepFailed
-from .runtime import Process
+from agent import stage
+from agent.deployment import Deployment, serves
+from agent.errors import StepFailed
+from agent.files import CATALOG, DOWN, ENV, KEYS, RELEASES, Json, sha256
+from agent.gateway_control import GatewayControl
+from agent.runtime import Process
+from contract.release import GATEWAY, SERVICE_FILES, Manifest
+from contract.stored import convert
 
 OURS = (
     *SERVICE_FILES.values(),
-    *(".env", "host.env", "release.json", "agent", "build", "config", "envs", "files", "logs", "voices"),
+    *(".env", "host.env", "release.json", "agent", "contract", "build", "config", "envs", "files", "logs", "voices"),
 )
 
 
@@ -26,7 +28,7 @@ def fingerprint(key: str) -> str:
 
 
 def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[str, str]) -> Json:
-    release, live, root = Manifest.load(wanted), deployment.live(), deployment.root
+    release, live, root = convert(Manifest, wanted), deployment.live(), deployment.root
     if not (root / RELEASES).exists() and (foreign := [name for name in OURS if (root / name).exists()]):
         raise StepFailed(f"{root} holds {', '.join(foreign)}, which lobes did not put there. Set another lobes_dir.")
     if live and live.runtime != release.runtime:
@@ -35,7 +37,7 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
     running = deployment.lanes(release) if live else {}
     start = to_start(deployment, release, running)
     retire = [lane for lane in running if lane not in release.lanes]
-    gateway_is_current = live is not None and Door(deployment, release).is_current()
+    gateway_is_current = live is not None and GatewayControl(deployment, release).is_current()
     service_file = SERVICE_FILES[release.runtime]
     files_are_current = (
         live is not None

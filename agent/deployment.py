@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from . import http
-from .docker import Docker
-from .files import CATALOG, KEYS, MANIFEST, MARKS, RECORD, RELEASES, STAGED, Json, read_json, write_json
-from .manifest import GATEWAY, Manifest, Service
-from .native import Native
-from .runtime import Process, Runtime
+from agent import http
+from agent.docker import Docker
+from agent.files import CATALOG, KEYS, MANIFEST, MARKS, RECORD, RELEASES, STAGED, Json, read_json, write_json
+from agent.native import Native
+from agent.runtime import Process, Runtime
+from contract.release import GATEWAY, Manifest, Service
+from contract.stored import convert
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Deployment:
         return self.root / RELEASES / release
 
     def release(self, release: str) -> Manifest:
-        return Manifest.load(read_json(self.stored(release) / MANIFEST))
+        return convert(Manifest, read_json(self.stored(release) / MANIFEST))
 
     def releases(self) -> list[Manifest]:
         return [self.release(path.parent.name) for path in sorted(self.root.glob(f"{RELEASES}/*/{MANIFEST}"))]
@@ -59,7 +60,7 @@ class Deployment:
     def live(self) -> Manifest | None:
         """The release that was opened last. A rollout of it may be unfinished."""
         stored = read_json(self.root / MANIFEST)
-        return Manifest.load(stored) if stored else None
+        return convert(Manifest, stored) if stored else None
 
     def record(self) -> Record:
         return Record(**read_json(self.root / RECORD))

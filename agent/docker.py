@@ -11,10 +11,11 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .files import ENV, HOST_ENV, STAGED
-from .manifest import Manifest, Service, StepFailed
-from .runtime import STOP_SECONDS, Process
-from .shell import LOG_LINES, run, run_logged
+from agent.errors import StepFailed
+from agent.files import ENV, HOST_ENV, STAGED
+from agent.runtime import STOP_SECONDS, Process
+from agent.shell import LOG_LINES, run, run_logged
+from contract.release import Manifest, Service
 
 COMPOSE = ("docker", "compose", "--env-file", HOST_ENV, "--file", "docker-compose.yml")
 STAGE_HOURS = 30 * 24  # while a build's first stage is kept, an upgrade of lobes installs no package again

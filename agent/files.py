@@ -16,7 +16,7 @@ RELEASES = "releases"
 RECORD = "releases/record.json"
 STAGED = "run/staged"  # the secrets of a release that is not live yet
 DOWN = "run/down"  # present after `down`, so that a reboot starts nothing
-SAMPLE = "agent/sample.wav"  # one sentence, which piper spoke
+SAMPLE = "contract/sample.wav"  # one sentence, which piper spoke
 STAGE_LOG = "logs/stage.log"
 
 Json = dict[str, Any]

@@ -9,13 +9,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from . import rollout
-from .changes import OURS
-from .deployment import Deployment, serves
-from .door import Door
-from .files import DOWN, RELEASES, Json, write
-from .manifest import GATEWAY, Manifest, StepFailed
-from .verify import verify
+from agent import rollout
+from agent.changes import OURS
+from agent.deployment import Deployment, serves
+from agent.errors import StepFailed
+from agent.files import DOWN, RELEASES, Json, write
+from agent.gateway_control import GatewayControl
+from agent.verify import verify
+from contract.release import GATEWAY, Manifest
 
 
 def boot(deployment: Deployment) -> None:
@@ -23,12 +24,12 @@ def boot(deployment: Deployment) -> None:
     release = deployment.live()
     if release is None or (deployment.root / DOWN).exists():
         return
-    runtime, door = deployment.runtime(release), Door(deployment, release)
+    runtime, gateway = deployment.runtime(release), GatewayControl(deployment, release)
     # After a power cut Docker restarts every lane at once, and they then misjudge the free memory.
     for lane, process in deployment.lanes(release).items():
         if lane in release.lanes and not serves(process, release.lanes[lane]):
             runtime.stop(process)
-    door.ensure()
+    gateway.ensure()
 
     for lane, service in release.lanes.items():
         mark = deployment.marks().get(lane)
@@ -72,18 +73,18 @@ def switch(deployment: Deployment, lane: str, up: bool, check: bool) -> Json:
     runtime, mark = deployment.runtime(release), deployment.marks().get(lane)
     if (mark is None and (service is None or serves(process, service))) if up else (mark == "stopped" and not process):
         return {"changed": False, "start": False, "msg": f"{lane} is {'up' if up else 'stopped'} already"}
-    if up and not Door(deployment, release).is_current():
+    if up and not GatewayControl(deployment, release).is_current():
         raise StepFailed("the gateway is not running. Run `lobesctl deploy --apply`.")
 
     if not check and not up:
-        Door(deployment, release).drain([lane])
+        GatewayControl(deployment, release).drain([lane])
         deployment.mark(lane, "stopped")
         if process:
             runtime.remove(process)
     elif not check and service is None:
         deployment.mark(lane, None)
     if not check:
-        Door(deployment, release).reload()
+        GatewayControl(deployment, release).reload()
     verb = "start" if up else "stop"
     what = f"in {deployment.root}: {runtime.command(verb, service)}" if service else f"{verb} routing to {lane}"
     return {"changed": True, "start": up and service is not None, "release": release.id, "msg": what}

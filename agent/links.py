@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
-from . import http
-from .deployment import Deployment
-from .files import CATALOG, Json, read_json
-from .manifest import StepFailed
-from .shell import wait_for
+from agent import http
+from agent.deployment import Deployment
+from agent.errors import StepFailed
+from agent.files import CATALOG, Json, read_json
+from agent.shell import wait_for
 
 PATIENCE_SECONDS = 20  # a gateway that has just started may not have its tailnet address yet
 

@@ -13,10 +13,10 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from .files import ENV, STAGED
-from .manifest import GATEWAY, Manifest, Service
-from .runtime import STOP_SECONDS, Process
-from .shell import run, run_logged, tail, wait_for
+from agent.files import ENV, STAGED
+from agent.runtime import STOP_SECONDS, Process
+from agent.shell import run, run_logged, tail, wait_for
+from contract.release import GATEWAY, Manifest, Service
 
 SOCKET = "run/supervisor.sock"
 _ALIVE = ("STARTING", "RUNNING", "STOPPING")

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection, Iterator
 
-from .hardware import Hardware
-from .survey import Card, Docker, Needs, Survey
+from agent.deployment import Deployment
+from agent.facts import Card, Docker, Facts, Needs, gather, needs_of
+from agent.files import Json
+from agent.hardware import Hardware
 
 # Firmware and kernel keep a few percent of the memory for themselves, and the share varies by release.
 MEMORY_TOLERANCE = 0.9
@@ -17,7 +19,12 @@ TAILNET_REMEDIES = {
 }
 
 
-def problems(needs: Needs, host: Survey, promised: Collection[str] = ()) -> list[str]:
+def judge(deployment: Deployment, plan: Json, can_join: bool, check: bool) -> Json:
+    needs, mendable = needs_of(plan), {"docker", "join"} if can_join else {"docker"}
+    return {"changed": False, "problems": problems(needs, gather(needs), promised=mendable if check else ())}
+
+
+def problems(needs: Needs, host: Facts, promised: Collection[str] = ()) -> list[str]:
     """`promised` names what a dry run has left undone, and the real run would do first: `docker` and `join`."""
     return [
         *_card(needs, host.hardware),
@@ -67,7 +74,7 @@ def _card(needs: Needs, hardware: Hardware) -> Iterator[str]:
                 )
 
 
-def _docker(needs: Needs, host: Survey, promised: bool) -> Iterator[str]:
+def _docker(needs: Needs, host: Facts, promised: bool) -> Iterator[str]:
     docker = host.docker
     if not docker:
         if not promised:
@@ -94,7 +101,7 @@ def _passes_gpu(docker: Docker, card: Card) -> bool:
     return card.gpu == "none" or "nvidia" in docker.runtimes or (card.gpu == "reservation" and docker.nvidia_hook)
 
 
-def _python(host: Survey) -> Iterator[str]:
+def _python(host: Facts) -> Iterator[str]:
     if host.python < NATIVE_PYTHON:
         found, needed = (".".join(map(str, version)) for version in (host.python, NATIVE_PYTHON))
         yield (
@@ -105,7 +112,7 @@ def _python(host: Survey) -> Iterator[str]:
         yield "Python cannot make a virtual environment here. Install it: sudo apt install python3-venv"
 
 
-def _storage(needs: Needs, host: Survey) -> Iterator[str]:
+def _storage(needs: Needs, host: Facts) -> Iterator[str]:
     for path in host.unwritable:
         yield (
             f"This user cannot write to {path}. "
@@ -118,7 +125,7 @@ def _storage(needs: Needs, host: Survey) -> Iterator[str]:
         )
 
 
-def _ports(needs: Needs, host: Survey) -> Iterator[str]:
+def _ports(needs: Needs, host: Facts) -> Iterator[str]:
     for port, fault in host.unbindable.items():
         owner = "the gateway" if port == needs.port else "a lane"
         if fault == "EACCES":
@@ -130,7 +137,7 @@ def _ports(needs: Needs, host: Survey) -> Iterator[str]:
             )
 
 
-def _tailnet(needs: Needs, host: Survey, promised: bool) -> Iterator[str]:
+def _tailnet(needs: Needs, host: Facts, promised: bool) -> Iterator[str]:
     node = host.hardware.tailnet
     state = node.state if node else "NeedsLogin"
     if not node or state != "Running":
@@ -147,7 +154,7 @@ def _tailnet(needs: Needs, host: Survey, promised: bool) -> Iterator[str]:
         )
 
 
-def _tunnel(needs: Needs, host: Survey) -> Iterator[str]:
+def _tunnel(needs: Needs, host: Facts) -> Iterator[str]:
     if host.tunnel and not needs.keyed:
         yield (
             "A tunnel leads to this gateway, and this deploy would leave it without a key. "

@@ -10,13 +10,14 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from . import http
-from .changes import to_evict, to_start
-from .deployment import Deployment, serves
-from .door import Door
-from .files import CATALOG, DOWN, ENV, HOST_ENV, KEYS, MANIFEST, STAGED, Json, read_json, write, write_json
-from .manifest import SERVICE_FILES, Manifest, StepFailed
-from .shell import wait_for
+from agent import http
+from agent.changes import to_evict, to_start
+from agent.deployment import Deployment, serves
+from agent.errors import StepFailed
+from agent.files import CATALOG, DOWN, ENV, HOST_ENV, KEYS, MANIFEST, STAGED, Json, read_json, write, write_json
+from agent.gateway_control import GatewayControl
+from agent.shell import wait_for
+from contract.release import SERVICE_FILES, Manifest
 
 KEPT_RELEASES = 2
 
@@ -46,9 +47,9 @@ def open_release(deployment: Deployment, release: str) -> Json:
     changed |= _load_keys(deployment, routed=False)
     changed |= write_json(root / CATALOG, wanted)
 
-    door = Door(deployment, manifest)
-    changed |= door.ensure()
-    door.reload()
+    gateway = GatewayControl(deployment, manifest)
+    changed |= gateway.ensure()
+    gateway.reload()
     return {"changed": changed, "lanes": to_start(deployment, manifest, deployment.lanes(manifest))}
 
 
@@ -68,7 +69,7 @@ def vacate(deployment: Deployment, release: str, lane: str) -> Json:
     catalog, routes = deployment.catalog(), _catalog(deployment, release)["routes"]
     catalog["routes"] = {role: routes[role] for role in evicted if role in routes} | catalog["routes"]
     write_json(deployment.root / CATALOG, catalog)
-    Door(deployment, manifest).drain(leaving)
+    GatewayControl(deployment, manifest).drain(leaving)
     for name in leaving:
         deployment.runtime(manifest).remove(running[name])
     return {"changed": bool(leaving)}
@@ -120,7 +121,7 @@ def route(deployment: Deployment, release: str, absent: Collection[str]) -> Json
     changed |= write_json(
         deployment.root / CATALOG, wanted | {"lanes": held["lanes"], "routes": wanted["routes"] | stay}
     )
-    Door(deployment, deployment.release(release)).reload()
+    GatewayControl(deployment, deployment.release(release)).reload()
     return {"changed": changed}
 
 
@@ -133,20 +134,20 @@ def retire(deployment: Deployment, release: str, absent: Collection[str]) -> Jso
         )
         return {"changed": False, "warnings": [warning]}
 
-    door, runtime = Door(deployment, manifest), deployment.runtime(manifest)
+    gateway, runtime = GatewayControl(deployment, manifest), deployment.runtime(manifest)
     dropped = {lane: process for lane, process in deployment.lanes(manifest).items() if lane not in manifest.lanes}
-    door.drain(dropped)
+    gateway.drain(dropped)
     write(root / CATALOG, (deployment.stored(release) / CATALOG).read_bytes())
-    door.reload()
+    gateway.reload()
     if (root / STAGED / KEYS).exists():
         write(root / KEYS, (root / STAGED / KEYS).read_bytes(), private=True)
     for lane, mark in deployment.marks().items():
         if mark != "stopped" or lane not in wanted["lanes"]:
             deployment.mark(lane, None)
-    door.reload()
+    gateway.reload()
     for process in dropped.values():
         runtime.remove(process)
-    door.sweep()
+    gateway.sweep()
     _record(deployment, manifest)
 
     adopted = {name: lane["url"] for name, lane in wanted["lanes"].items() if lane["adopted"]}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from .manifest import Manifest, Service
+from contract.release import Manifest, Service
 
 STOP_SECONDS = 30
 

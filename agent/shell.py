@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from .files import STAGE_LOG
-from .manifest import StepFailed
+from agent.errors import StepFailed
+from agent.files import STAGE_LOG
 
 LOG_LINES = 25
 

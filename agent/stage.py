@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from .deployment import Deployment
-from .files import ENV, KEYS, MANIFEST, RELEASES, STAGED, Json, write
-from .manifest import Manifest, Service, StepFailed
+from agent.deployment import Deployment
+from agent.errors import StepFailed
+from agent.files import ENV, KEYS, MANIFEST, RELEASES, STAGED, Json, write
+from contract.release import Manifest, Service
 
 ARCHIVE = "run/release.tar.gz"
 GPU_IMAGE_GIB = 25
@@ -37,7 +38,7 @@ def unpack(deployment: Deployment, release: str) -> Json:
             if entry.name in (KEYS, ENV):
                 write(root / STAGED / entry.name, content.read(), private=True)
             else:
-                shared = entry.name.startswith(("build/", "agent/"))
+                shared = entry.name.startswith(("build/", "agent/", "contract/"))
                 write((root if shared else deployment.stored(release)) / entry.name, content.read())
     (root / ARCHIVE).unlink()
     manifest = deployment.release(release)
@@ -65,7 +66,8 @@ def missing(deployment: Deployment, release: Manifest) -> dict[str, Missing]:
             name = f"the {'virtualenv' if release.supervisor else 'image'} {runs_in}"
             found[name] = Missing(gib, partial(_make, deployment, release, runs_in))
     for service in release.lanes.values():
-        for index, arguments in enumerate(service.downloads):
+        for index, each in enumerate(service.downloads):
+            arguments = [each.repo, *(f"--include={pattern}" for pattern in each.files)]
             if not _receipt(release, arguments).exists():
                 download = partial(_download, deployment, release, service, arguments)
                 found[f"the weights of {arguments[0]}"] = Missing(0 if index else service.weights_gib, download)

@@ -8,11 +8,11 @@ from __future__ import annotations
 import json
 import math
 
-from . import http
-from .deployment import Deployment
-from .door import Door
-from .files import SAMPLE, Json
-from .manifest import StepFailed
+from agent import http
+from agent.deployment import Deployment
+from agent.errors import StepFailed
+from agent.files import SAMPLE, Json
+from agent.gateway_control import GatewayControl
 
 ANSWER_SECONDS = 300  # the first request may compile kernels
 _TOOL = {
@@ -24,25 +24,25 @@ _TOOL = {
 
 def verify(deployment: Deployment, release: str, lane: str) -> Json:
     manifest = deployment.release(release)
-    door, service = Door(deployment, manifest), manifest.lanes[lane]
-    door.reload()
+    gateway, service = GatewayControl(deployment, manifest), manifest.lanes[lane]
+    gateway.reload()
     entry = deployment.catalog()["lanes"][lane]
     try:
-        getattr(_Probe(door, lane, entry["model"]["tools"], service.thinks), entry["task"])()
+        getattr(_Probe(gateway, lane, entry["model"]["tools"], service.thinks), entry["task"])()
     except (StepFailed, LookupError, TypeError) as failure:
         cause = failure if isinstance(failure, StepFailed) else f"its reply is malformed ({failure!r})"
         log = deployment.runtime(manifest).log(service)
         raise StepFailed(f"{lane} is healthy but cannot answer: {cause}\nIts log ends:\n{log}") from None
     changed = deployment.mark(lane, None)
-    door.reload()
+    gateway.reload()
     return {"changed": changed, "verified": lane}
 
 
 class _Probe:
     """One method for each task."""
 
-    def __init__(self, door: Door, lane: str, tools: bool, thinks: bool) -> None:
-        self.door, self.lane, self.tools, self.thinks = door, lane, tools, thinks
+    def __init__(self, gateway: GatewayControl, lane: str, tools: bool, thinks: bool) -> None:
+        self.gateway, self.lane, self.tools, self.thinks = gateway, lane, tools, thinks
 
     def generate(self) -> None:
         _expect(self._chat("Say hello.", max_tokens=8)["content"], "it said nothing")
@@ -62,7 +62,7 @@ class _Probe:
         _expect(len(scores) == 2 and all(map(math.isfinite, scores)), "its scores are missing or NaN")
 
     def stt(self) -> None:
-        reply = self._post("/v1/audio/transcriptions", *multipart((self.door.deployment.root / SAMPLE).read_bytes()))
+        reply = self._post("/v1/audio/transcriptions", *multipart((self.gateway.deployment.root / SAMPLE).read_bytes()))
         _expect(reply.json()["text"], "it heard nothing in a spoken sentence")
 
     def tts(self) -> None:
@@ -80,7 +80,7 @@ class _Probe:
 
     def _post(self, path: str, body: bytes, content_type: str) -> http.Reply:
         headers = {"Content-Type": content_type, "X-Lobes-Override": "true"}
-        reply = http.request(self.door.url + path, self.door.key, body, headers, ANSWER_SECONDS)
+        reply = http.request(self.gateway.url + path, self.gateway.key, body, headers, ANSWER_SECONDS)
         _expect(reply.status == 200, str(reply))
         stood_in = "x-lobes-proxied-by" in reply.headers or reply.headers.get("x-lobes-tier-reason") == "fallback"
         _expect(not stood_in, "it failed, and a replica or another lane answered in its place")

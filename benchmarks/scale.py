@@ -18,7 +18,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks import rig
-from gateway.catalog import Settings
+from contract.catalog import GatewaySettings
 from tests.support.fake_engine import Engine
 from tests.support.mesh import CHAT, Host
 
@@ -53,16 +53,20 @@ def mesh(folder: Path) -> Checks:
 
     async def measure(gateways: dict[int, rig.Server]) -> float:
         runner, began = await peers([*others[3], *others[100]], probes), time.monotonic()
-        await asyncio.sleep(Settings().probe_interval)
+        await asyncio.sleep(GatewaySettings().probe_interval)
         for _, (size, server) in itertools.product(range(31), gateways.items()):
             before = server.cpu()
             await rig.load(server.url, bodies, count, 32, b"finish_reason")
             costs[size].append((server.cpu() - before) / count * 1e6)
         await runner.cleanup()
-        return (time.monotonic() - began) / Settings().probe_interval
+        return (time.monotonic() - began) / GatewaySettings().probe_interval
 
     with ExitStack() as stack:
-        door = {"gateway": {"probe_interval": Settings().probe_interval}, "lobes_proxy": True, "lobes_api_key": rig.KEY}
+        door = {
+            "gateway": {"probe_interval": GatewaySettings().probe_interval},
+            "lobes_proxy": True,
+            "lobes_api_key": rig.KEY,
+        }
         gateways = {
             size: stack.enter_context(rig.gateway(folder / str(size), Host("door", "gateway-only", **door), *hosts))
             for size, hosts in others.items()
@@ -124,7 +128,7 @@ def stall(folder: Path) -> Checks:
 
 
 def bodies(folder: Path) -> Checks:
-    count, body, limit = 40, rig.history(60 * rig.MB, max_tokens=1), Settings().max_buffered_mb
+    count, body, limit = 40, rig.history(60 * rig.MB, max_tokens=1), GatewaySettings().max_buffered_mb
 
     async def run(url: str) -> Counter[str]:
         async def send() -> str:

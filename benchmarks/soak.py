@@ -14,14 +14,14 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
 import uvloop
-from msgspec.structs import replace
 
 from benchmarks import rig
-from gateway.catalog import Marks
+from contract.state import State
 from tests.support.mesh import CHAT, Host
 
 BODIES = {
@@ -61,7 +61,7 @@ async def reload(hosts: list[Host], counts: Counter[str]) -> None:
         for host in hosts:
             settings = replace(host.catalog.settings, aliases={f"alias-{number}": "cortex"})
             host.write("catalog.json", replace(host.catalog, settings=settings))
-            host.write("marks.json", Marks(lanes={"cortex": "draining"} if number % 20 == 10 else {}))
+            host.write("state.json", State(marks={"cortex": "draining"} if number % 20 == 10 else {}))
         counts["reloads"] += 1
 
 

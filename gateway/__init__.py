@@ -1,3 +1,3 @@
-"""The gateway: one OpenAI-compatible door to every role of the mesh."""
+"""The gateway: one OpenAI-compatible address for every role of the mesh."""
 
 __version__ = "0.1.0"

@@ -14,18 +14,18 @@ from pathlib import Path
 import uvloop
 
 from gateway import __version__, telemetry
-from gateway.app import Server
-from gateway.config import Folder
+from gateway.config.folder import Folder
 from gateway.errors import Fatal
-from gateway.handover import Offer, find_predecessor
-from gateway.listen import Listeners
-from gateway.state import Gateway
+from gateway.server.app import Server
+from gateway.server.handover import Offer, find_predecessor
+from gateway.server.listen import Listeners
+from gateway.server.shared import Gateway
 
 WATCH_INTERVAL = 0.2
 IDLE_GRACE = 10  # seconds that a replaced gateway, once told to stop, still gives to idle connections
 
 
-class Process:
+class Runner:
     def __init__(self, folder: Folder, name: str | None) -> None:
         self.gateway = Gateway(folder, name)
         self.server = Server(self.gateway)
@@ -126,13 +126,13 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     async def serve() -> None:
-        process = Process(Folder(options.config.absolute()), options.name)
+        runner = Runner(Folder(options.config.absolute()), options.name)
         # What exists by now lives for ever, and nearly all that a request makes is freed without a collection.
         gc.freeze()
         gc.set_threshold(5000)
         # Having freed a block, glibc keeps up to twice as much for reuse. Else each long history faults in new pages.
         bytes(4 * 2**20)
-        await process.run(options.handover and options.handover.absolute())
+        await runner.run(options.handover and options.handover.absolute())
 
     try:
         uvloop.run(serve())

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.catalog import Keys
+from contract.keys import Keys, Store
 from lobesctl import keystore
-from lobesctl.keystore import DEFAULT_CLIENT, Store
+from lobesctl.keystore import DEFAULT_CLIENT
 from lobesctl.options import Source
 from lobesctl.planner import HostPlan, plan
 

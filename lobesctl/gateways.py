@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 import requests
 
-from gateway.capabilities import Capability
-from gateway.status import Status
+from gateway.reports.capabilities import Capability
+from gateway.reports.status import Status
 from lobesctl.errors import Failure
 from lobesctl.planner.network import is_example
 

@@ -6,22 +6,12 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
-import msgspec
-from msgspec import Struct
-
+from contract import stored
+from contract.keys import Store
 from lobesctl.errors import Failure
 
 DEFAULT_CLIENT = "default"
-
-
-class Store(Struct, kw_only=True):
-    """Each entry is the current key, then any that an unfinished rotation is replacing."""
-
-    version: Literal[1] = 1
-    hosts: dict[str, list[str]] = {}
-    clients: dict[str, list[str]] = {}
 
 
 def new_key() -> str:
@@ -34,10 +24,10 @@ def path(folder: Path) -> Path:
 
 def read(folder: Path) -> Store:
     try:
-        return msgspec.json.decode(path(folder).read_bytes(), type=Store)
+        return stored.load(Store, path(folder).read_bytes())
     except FileNotFoundError:
         return Store()
-    except msgspec.DecodeError as error:
+    except stored.Unreadable as error:
         raise Failure(f"{path(folder)} is unreadable ({error}). Move it away, and run `lobesctl keys pull`.") from None
 
 
@@ -53,7 +43,7 @@ def edit(folder: Path) -> Iterator[Store]:
         yield store
         draft = target.with_suffix(".new")
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(store)))
+            file.write(stored.dump(store))
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -17,9 +17,9 @@ from rich.text import Text
 from lobesctl import inventory
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet
-from lobesctl.handoff import refuse_placeholders
 from lobesctl.options import Run, Source
 from lobesctl.output import err, notice, say
+from lobesctl.playbook_inputs import refuse_placeholders
 from lobesctl.project import PLAYBOOKS, ROOT
 
 Result = Mapping[str, Any]

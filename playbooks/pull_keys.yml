@@ -5,7 +5,7 @@
   gather_facts: false
   tasks:
     - name: Each host has its plan
-      ansible.builtin.import_tasks: tasks/survey.yml
+      ansible.builtin.import_tasks: tasks/locate.yml
 
     - name: The controller has a copy of the host's keys
       ansible.builtin.fetch:

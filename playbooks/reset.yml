@@ -4,7 +4,7 @@
   gather_facts: false
   tasks:
     - name: Each host has its plan
-      ansible.builtin.import_tasks: tasks/survey.yml
+      ansible.builtin.import_tasks: tasks/locate.yml
 
     - name: No tunnel runs
       ansible.builtin.include_role: {name: tunnel, tasks_from: stop}

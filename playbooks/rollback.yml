@@ -4,7 +4,7 @@
   gather_facts: false
   tasks:
     - name: Each host has its plan
-      ansible.builtin.import_tasks: tasks/survey.yml
+      ansible.builtin.import_tasks: tasks/locate.yml
 
     - name: There is a verified release to return to
       lobes_host: {step: recall, dir: "{{ plan.dir }}"}

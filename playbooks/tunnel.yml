@@ -10,7 +10,7 @@
       when: not (stop | default(false) | bool or lobes_tunnel_token is defined or lobes_tunnel_hostname is defined)
   tasks:
     - name: Each host has its plan
-      ansible.builtin.import_tasks: tasks/survey.yml
+      ansible.builtin.import_tasks: tasks/locate.yml
 
     - name: The tunnel is as asked
       ansible.builtin.include_role:

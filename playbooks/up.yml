@@ -5,7 +5,7 @@
   gather_facts: false
   tasks:
     - name: Each host has its plan
-      ansible.builtin.import_tasks: tasks/survey.yml
+      ansible.builtin.import_tasks: tasks/locate.yml
 
     - name: The lane is {{ 'stopped' if stop | default(false) | bool else 'wanted' }}
       lobes_host:

@@ -55,7 +55,7 @@ shipped_engines:
 # What a program runs in: an image under `docker`, a virtualenv under `native`.
 # One with a `dockerfile` is built on the host from `base`. One without is `base` itself.
 shipped_environments:
-  gateway: {base: python, dockerfile: python, package: gateway, requirements: requirements.txt}
+  gateway: {base: python, dockerfile: python, package: gateway, imports: [contract], requirements: requirements.txt}
   cpu: {base: python, dockerfile: python, package: sidecars, requirements: requirements/cpu.txt}
   parakeet: {base: vllm, dockerfile: parakeet, package: sidecars, requirements: requirements/parakeet.txt}
   chatterbox: {base: vllm, dockerfile: chatterbox, package: sidecars, requirements: requirements/chatterbox.txt}

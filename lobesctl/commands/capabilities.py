@@ -3,13 +3,13 @@
 import click
 from msgspec import Struct
 
-from gateway.capabilities import Capability
-from gateway.capabilities import capabilities as from_catalog
+from gateway.reports.capabilities import Capability
+from gateway.reports.capabilities import capabilities as from_catalog
+from lobesctl.asking import Audience, RoleName, ask_all, asks_gateways, fail_if_any, refusal, say_heading, say_table
 from lobesctl.errors import Failure, Refusal
 from lobesctl.gateways import Gateway
 from lobesctl.output import notice, say, say_json
 from lobesctl.planner import HostPlan
-from lobesctl.reading import Audience, RoleName, ask_all, asks_gateways, fail_if_any, refusal, say_heading, say_table
 
 Roles = dict[str, Capability]
 

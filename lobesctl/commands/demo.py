@@ -12,13 +12,13 @@ from rich.text import Text
 
 from agent.files import STAGE_LOG
 from agent.shell import tail
+from lobesctl.demo_questions import Questions
 from lobesctl.errors import Failure
 from lobesctl.fleet import load
 from lobesctl.options import Run, Source
 from lobesctl.output import err, say
 from lobesctl.project import DEMO_INVENTORY
 from lobesctl.runner import Result, play
-from lobesctl.tour import Tour
 
 ROLES = ("cortex", "senses", "embedder", "reranker", "tts", "stt")  # stt hears what tts said
 RECORDING = "run/hello.wav"
@@ -37,11 +37,11 @@ def demo(down: bool, extra_vars: tuple[str, ...]) -> None:
 
     host = fleet.hosts[0]
     folder = Path(host.settings.dir).expanduser()
-    tour = Tour(host.origin, fleet.client_key(host.name), folder / RECORDING)
+    questions = Questions(host.origin, fleet.client_key(host.name), folder / RECORDING)
     unasked = [role for role in ROLES if role in host.lanes]
 
     def ask(role: str) -> None:
-        question, answer = getattr(tour, role)()
+        question, answer = getattr(questions, role)()
         unasked.remove(role)
         say(Text.assemble("\n", (f"{role:9}", "bold"), question, "\n", " " * 9, (answer, "green"), "\n"))
 

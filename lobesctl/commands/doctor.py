@@ -9,14 +9,14 @@ import click
 from rich.text import Text
 
 from lobesctl import keystore
+from lobesctl.asking import Audience, side_by_side
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet, load
-from lobesctl.handoff import describe
 from lobesctl.inspection.examination import Examination
 from lobesctl.inspection.findings import Finding
 from lobesctl.options import Source, json_option, reads_inventory
 from lobesctl.output import out, say, say_json
-from lobesctl.reading import Audience, side_by_side
+from lobesctl.playbook_inputs import describe
 
 STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 MARGIN = len("  fail  reranker  ")

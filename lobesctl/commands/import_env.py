@@ -9,11 +9,11 @@ import click
 
 from agent.files import write
 from lobesctl import keystore
-from lobesctl.drafts import Jinja, inventory_text, objections, require_new, write_new
 from lobesctl.errors import Refusal
 from lobesctl.migration import translate
 from lobesctl.migration.envfile import EnvFile
 from lobesctl.migration.host import ImportedHost
+from lobesctl.new_inventory import Jinja, inventory_text, objections, require_new, write_new
 from lobesctl.output import notice
 
 

@@ -12,17 +12,17 @@ from urllib.parse import SplitResult, urlsplit
 import click
 import msgspec
 
-from agent import survey
+from agent import facts
 from agent.hardware import Hardware
 from agent.preflight import MEMORY_TOLERANCE, gpu_memory, is_kind
-from lobesctl.drafts import Jinja, inventory_text, objections, require_new, write_new
+from lobesctl.asking import ask_all, fail_if_any
 from lobesctl.errors import Failure, Refusal
 from lobesctl.inspection.remote import Remote
 from lobesctl.inventory import default_path
+from lobesctl.new_inventory import Jinja, inventory_text, objections, require_new, write_new
 from lobesctl.output import notice, say
 from lobesctl.planner.data import Card, shipped
-from lobesctl.project import AGENT
-from lobesctl.reading import ask_all, fail_if_any
+from lobesctl.project import PACKAGES
 
 SHARED = {"lobes_proxy": True}
 OWN_PYTHON = Jinja("{{ ansible_playbook_python }}")
@@ -45,7 +45,7 @@ def init(hosts: tuple[str, ...], inventory: Path | None, shape: str | None, audi
     require_new(path)
 
     drafts = _connections(hosts)
-    probe = (AGENT / "hardware.py").read_bytes()
+    probe = (PACKAGES / "agent/hardware.py").read_bytes()
     remotes = {name: Remote.of(name, variables, local=not hosts) for name, variables in drafts.items()}
     machines, failures = ask_all(lambda remote: remote.run_python(["-"], probe, Hardware), remotes)
     fail_if_any(failures)
@@ -120,7 +120,7 @@ def _serving(name: str, hardware: Hardware, shape: str | None, audio: bool, loca
 
 def _card(name: str, hardware: Hardware) -> Card:
     cards = shipped().cards
-    kinds = {card.name: msgspec.convert(card, survey.Card, from_attributes=True) for card in cards.values()}
+    kinds = {card.name: msgspec.convert(card, facts.Card, from_attributes=True) for card in cards.values()}
     named = next((card for card in cards.values() if card.gpu_name and is_kind(kinds[card.name], hardware)), None)
     if named and gpu_memory(hardware) >= (named.memory_gib or 0) * MEMORY_TOLERANCE:
         return named

@@ -4,10 +4,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-import msgspec
 from msgspec.structs import replace
 
-from gateway.catalog import Keys
+from contract import stored
+from contract.keys import Keys
 from lobesctl import keystore
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
@@ -49,7 +49,7 @@ def pull(source: Source) -> None:
         try:
             play("pull_keys", fleet, source, Run(apply=True), {"into": folder})
         finally:  # what the reachable hosts gave is kept
-            held = {path.stem: msgspec.json.decode(path.read_bytes(), type=Keys) for path in Path(folder).iterdir()}
+            held = {path.stem: stored.load(Keys, path.read_bytes()) for path in Path(folder).iterdir()}
             _adopt(fleet, held)
 
 

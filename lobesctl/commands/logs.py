@@ -7,13 +7,13 @@ from queue import Queue
 import click
 import msgspec
 
+from lobesctl.asking import fail_if_any, started
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
 from lobesctl.inspection.services import Services, services_of
 from lobesctl.options import Source, json_option, reads_inventory
 from lobesctl.output import notice
 from lobesctl.planner import HostPlan
-from lobesctl.reading import fail_if_any, started
 
 Line = tuple[str, str, str | None]  # host, lane and text; no text at the end of a followed log
 BUFFERED_LINES = 1000

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import click
 from rich.text import Text
 
-from gateway.capabilities import Capability
+from gateway.reports.capabilities import Capability
+from lobesctl.asking import Audience, RoleName, asks_gateways, say_heading, say_table
 from lobesctl.gateways import Gateway
 from lobesctl.measuring.meter import METRICS, Entry, Meter
 from lobesctl.measuring.profiles import PROFILES, compare
 from lobesctl.output import err, notice, say, say_json
-from lobesctl.reading import Audience, RoleName, asks_gateways, say_heading, say_table
 
 NEVER_KNOWN = ("restart_count", "error_count")
 

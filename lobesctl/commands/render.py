@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from lobesctl.fleet import load
-from lobesctl.handoff import render_folders
 from lobesctl.options import Source, reads_inventory
 from lobesctl.output import notice, say
+from lobesctl.playbook_inputs import render_folders
 
 
 @click.command()

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import click
 from msgspec import Struct
 
-from agent.manifest import GATEWAY
+from contract.release import GATEWAY
 from gateway import __version__
-from gateway.status import Status
+from gateway.reports.status import Status
+from lobesctl.asking import Audience, ask_all, asks_gateways, fail_if_any, say_heading, say_table, started
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet, load
 from lobesctl.gateways import Gateway
@@ -15,7 +16,6 @@ from lobesctl.inspection.services import ServiceState, services_of
 from lobesctl.options import Source, json_option, reads_inventory
 from lobesctl.output import say, say_json
 from lobesctl.planner import HostPlan
-from lobesctl.reading import Audience, ask_all, asks_gateways, fail_if_any, say_heading, say_table, started
 
 
 class Row(Struct, frozen=True):

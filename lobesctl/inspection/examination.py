@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from agent import preflight
-from agent.survey import Survey, needs_of
+from agent.facts import Facts, needs_of
+from lobesctl.asking import started
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet
 from lobesctl.gateways import Gateway, Unanswered
-from lobesctl.handoff import Variables
 from lobesctl.inspection import findings
 from lobesctl.inspection.findings import Finding
 from lobesctl.inspection.remote import Unreachable
 from lobesctl.inspection.services import remote_of, services_of
 from lobesctl.planner import HostPlan
-from lobesctl.reading import started
+from lobesctl.playbook_inputs import Variables
 from lobesctl.rendering.release import render_release
 
 LOG_LINES = 300  # vLLM buries the cause under its tracebacks
@@ -28,7 +28,7 @@ class Examination:
         self.needs = needs_of(described | {"disk_gib": 0, "ports": [], "held_ports": []})
 
     def findings(self) -> list[Finding]:
-        asked = started(self._survey), started(self.services.states), started(self.gateway.status)
+        asked = started(self._facts), started(self.services.states), started(self.gateway.status)
         machine, listed, answer = asked[0].result(), asked[1].result(), asked[2].result()
         services = None if isinstance(listed, Failure) else findings.by_lane(listed, self.wanted)
         status = None if isinstance(answer, Failure) else answer
@@ -44,22 +44,22 @@ class Examination:
             found += (*findings.links(status), *findings.pressure(status))
         return found
 
-    def _survey(self) -> Survey:
-        return self.remote.ask("machine", self.needs, Survey)
+    def _facts(self) -> Facts:
+        return self.remote.ask("machine", self.needs, Facts)
 
-    def _machine(self, survey: Survey | Failure) -> Iterator[Finding]:
-        if isinstance(survey, Unreachable):
-            yield Finding("ssh", "fail", "unreachable", str(survey))
-        elif isinstance(survey, Failure):
-            yield Finding("machine", "fail", "machine", str(survey))
-        elif problems := preflight.problems(self.needs, survey):
+    def _machine(self, facts: Facts | Failure) -> Iterator[Finding]:
+        if isinstance(facts, Unreachable):
+            yield Finding("ssh", "fail", "unreachable", str(facts))
+        elif isinstance(facts, Failure):
+            yield Finding("machine", "fail", "machine", str(facts))
+        elif problems := preflight.problems(self.needs, facts):
             yield from (Finding("machine", "fail", "machine", problem) for problem in problems)
         else:
             sound = (
                 "SSH" if self.remote.address else None,
-                survey.hardware.gpus[0].name if survey.hardware.gpus else survey.hardware.board,
-                "Docker" if survey.docker else "Python {}.{}".format(*survey.python),
+                facts.hardware.gpus[0].name if facts.hardware.gpus else facts.hardware.board,
+                "Docker" if facts.docker else "Python {}.{}".format(*facts.python),
                 "Tailscale" if self.needs.tailscale else None,
-                f"{survey.free_gib:.0f} GiB of disk free",
+                f"{facts.free_gib:.0f} GiB of disk free",
             )
             yield Finding("machine", "ok", "ok", ", ".join(filter(None, sound)))

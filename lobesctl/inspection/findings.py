@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from agent.manifest import GATEWAY, Manifest
-from gateway.status import Status
+from contract.release import GATEWAY, Manifest
+from gateway.reports.status import Status
 from lobesctl.gateways import Unanswered
 from lobesctl.inspection.services import ServiceState
 from lobesctl.planner import HostPlan

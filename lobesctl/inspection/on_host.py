@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from agent.facts import gather, needs_of
 from agent.native import Native
-from agent.survey import needs_of, survey
 
 
 def supervised(folder: str) -> list[dict[str, Any]]:
@@ -15,7 +15,7 @@ def supervised(folder: str) -> list[dict[str, Any]]:
 
 
 def machine(needs: dict[str, Any]) -> dict[str, Any]:
-    return asdict(survey(needs_of(needs)))
+    return asdict(gather(needs_of(needs)))
 
 
 if __name__ == "__main__":

@@ -16,9 +16,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from lobesctl.agent_zip import agent_files
 from lobesctl.errors import Failure
-from lobesctl.project import AGENT
-from lobesctl.rendering.builds import source
 
 T = TypeVar("T")
 
@@ -126,7 +125,7 @@ class Unreachable(Failure):
 def _program() -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in source(AGENT).items():
+        for name, content in agent_files().items():
             archive.writestr(name, content)
         archive.writestr("__main__.py", Path(__file__).with_name("on_host.py").read_bytes())
     return packed.getvalue()

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from gateway.capabilities import Capability
-from gateway.catalog import Task
+from contract.catalog import Task
+from gateway.reports.capabilities import Capability
 from lobesctl.errors import Failure
 from lobesctl.gateways import Gateway
 from lobesctl.measuring import probes

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.capabilities import Capability
+from gateway.reports.capabilities import Capability
 from lobesctl.measuring.meter import Entry, Meter
 from lobesctl.planner import Plan
 

@@ -6,12 +6,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from gateway.catalog import Catalog
+from contract.catalog import Catalog
 from lobesctl.errors import Refusal
 from lobesctl.planner.catalog import Mesh
 from lobesctl.planner.host import Host, plan_host
 from lobesctl.planner.network import dialled
-from lobesctl.planner.services import Service, plan_services
+from lobesctl.planner.services import ServicePlan, plan_services
 from lobesctl.planner.warnings import warnings
 
 
@@ -19,7 +19,7 @@ class HostPlan(Host, frozen=True, kw_only=True):
     catalog: Catalog
 
     @property
-    def services(self) -> tuple[Service, ...]:
+    def services(self) -> tuple[ServicePlan, ...]:
         return plan_services(self.settings, self.card, self.lanes)
 
     @property

@@ -1,10 +1,9 @@
 """What a host's gateway is told: its own lanes, and the peers for each role."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from msgspec.structs import replace
-
-from gateway.catalog import Catalog, KnownModel, Lane, Model, Peer, Role, Route, Settings, Tier
+from contract.catalog import Catalog, GatewaySettings, KnownModel, Lane, Model, Peer, Role, Route, Tier
 from lobesctl.errors import nearest
 from lobesctl.planner.additions import spelled
 from lobesctl.planner.coerce import coerce
@@ -67,7 +66,7 @@ class Mesh:
                 peers = dict(servers)
                 peers.pop(host.name, None)
             if peers:
-                routes[role] = Route(proxy=role in proxied, peers=tuple(peers.values()))
+                routes[role] = Route(proxy=role in proxied, peers=tuple(peers.values()), task=self._roles[role].task)
         return routes
 
     def _pinned(self, host: Host, role: str, names: Sequence[str], problems: list[str]) -> dict[str, Peer]:
@@ -83,7 +82,7 @@ class Mesh:
                 peers[name] = servers[name]
         return peers
 
-    def _settings(self, host: Host, routes: Mapping[str, Route], problems: list[str]) -> Settings:
+    def _settings(self, host: Host, routes: Mapping[str, Route], problems: list[str]) -> GatewaySettings:
         base: dict[str, object] = {}
         if host.card.iowait_threshold is not None:
             base["iowait_threshold"] = host.card.iowait_threshold
@@ -91,7 +90,7 @@ class Mesh:
         generate = tiers or [name for name, lane in host.lanes.items() if lane.task == "generate"][:1]
         if generate and not self.servers["cortex"]:
             base["default_model"] = generate[-1]
-        settings = coerce(host.settings.gateway, Settings, "lobes_gateway.", problems, base)
+        settings = coerce(host.settings.gateway, GatewaySettings, "lobes_gateway.", problems, base)
 
         problems += [f"lobes_gateway.{name} must be above 0." for name in _POSITIVE if getattr(settings, name) <= 0]
         for name, urls in (("public_url", (settings.public_url,)), ("cors_origins", settings.cors_origins)):

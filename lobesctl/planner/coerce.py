@@ -2,13 +2,13 @@
 
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import yaml
-from msgspec import Meta, Struct, inspect
+from msgspec import Meta, inspect
 
 from lobesctl.errors import nearest
 
@@ -18,8 +18,8 @@ WORDS = Meta(extra={"words": True})  # a string is split as a shell would, not a
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
-S = TypeVar("S", bound=Struct)
-_type_info = cache(inspect.type_info)
+S = TypeVar("S")
+_type_info: Callable[[Any], Any] = cache(inspect.type_info)
 
 
 class _Unfit(Exception):

@@ -7,7 +7,7 @@ import msgspec
 import yaml
 from msgspec import Struct
 
-from gateway.catalog import Task
+from contract.catalog import Task
 from lobesctl.project import DATA
 
 Flags = dict[str, Any]  # without the dashes; true is a bare flag, false drops one, and a mapping is passed as JSON
@@ -98,6 +98,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     base: Literal["python", "vllm"]
     dockerfile: str | None = None
     package: str | None = None
+    imports: tuple[str, ...] = ()  # the other packages of lobes that it needs
     requirements: str | None = None
     pins: tuple[str, ...] = ()
 

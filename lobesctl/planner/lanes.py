@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from gateway.catalog import Model, Task
+from contract.catalog import Model, Task
 from lobesctl.errors import nearest
 from lobesctl.planner.data import Budget, Card, Data, Flags, ModelEntry, Shape, Slot
 from lobesctl.planner.network import LOOPBACK, split_url

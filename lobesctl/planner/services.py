@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from contract.release import Download
 from lobesctl.planner.data import Card, Flags, shipped
 from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.network import LOOPBACK
@@ -16,7 +17,7 @@ CONTAINER_PORT = 8000
 CONTAINER_ROOT = "/lobes"  # where a container sees the folders of lobes_dir that it mounts
 
 
-class Service(Struct, frozen=True, kw_only=True):
+class ServicePlan(Struct, frozen=True, kw_only=True):
     name: str
     lane: str
     program: tuple[str, ...]
@@ -27,13 +28,13 @@ class Service(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     gpu: Literal["none", "reservation", "runtime"] = "none"
     folders: tuple[str, ...] = ()  # of lobes_dir, which the process reads
-    downloads: tuple[tuple[str, ...], ...] = ()  # the arguments of each `hf download`
+    downloads: tuple[Download, ...] = ()
 
 
-def plan_services(settings: Settings, card: Card, lanes: dict[str, LanePlan]) -> tuple[Service, ...]:
+def plan_services(settings: Settings, card: Card, lanes: dict[str, LanePlan]) -> tuple[ServicePlan, ...]:
     """The gateway, then each deployed lane in the order that they start."""
     root = CONTAINER_ROOT if settings.runtime == "docker" else "."
-    gateway = Service(
+    gateway = ServicePlan(
         name=GATEWAY,
         lane=GATEWAY,
         program=("python3", "-m", "gateway"),
@@ -44,7 +45,7 @@ def plan_services(settings: Settings, card: Card, lanes: dict[str, LanePlan]) ->
     return (gateway, *(_service(lane, settings, card, root) for lane in lanes.values() if not lane.adopted))
 
 
-def _service(lane: LanePlan, settings: Settings, card: Card, root: str) -> Service:
+def _service(lane: LanePlan, settings: Settings, card: Card, root: str) -> ServicePlan:
     assert lane.engine
     engine, entry = shipped().engines[lane.engine], lane.entry
     port = urlsplit(lane.url).port or 0
@@ -64,7 +65,7 @@ def _service(lane: LanePlan, settings: Settings, card: Card, root: str) -> Servi
         word.partition("=")[0].replace("_", "-").removeprefix("--").removeprefix("no-") for word in lane.given.args
     }
     words = [_flag(name, value) for name, value in flags.items() if value is not False and name not in overridden]
-    return Service(
+    return ServicePlan(
         name=lane.name if lane.task in ("stt", "tts") else f"vllm-{lane.backend}",
         lane=lane.name,
         program=engine.program,
@@ -102,15 +103,11 @@ def _flag(name: str, value: object) -> str:
     return f"--{name}={json.dumps(value, separators=(',', ':')) if isinstance(value, dict | list) else value}"
 
 
-def _downloads(lane: LanePlan) -> tuple[tuple[str, ...], ...]:
+def _downloads(lane: LanePlan) -> tuple[Download, ...]:
     wanted = {lane.source: lane.entry.files}
     if lane.engine == "vllm":
         if draft := (lane.entry.speculation or {}).get("model"):
             wanted[draft] = ()
         if lane.entry.tokenizer:
             wanted.setdefault(lane.entry.tokenizer, ("*.json", "*.txt", "*.jinja"))
-    return tuple(
-        (repo, *(f"--include={pattern}" for pattern in patterns))
-        for repo, patterns in wanted.items()
-        if not repo.startswith("/")
-    )
+    return tuple(Download(repo=repo, files=patterns) for repo, patterns in wanted.items() if not repo.startswith("/"))

@@ -2,14 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
 
 from msgspec import Struct
 
 from lobesctl.planner.data import shipped
 from lobesctl.planner.settings import Settings
-from lobesctl.project import PACKAGES
+from lobesctl.project import PACKAGES, source
 from lobesctl.rendering.templates import render
 
 
@@ -27,13 +25,6 @@ def digest(files: Mapping[str, bytes]) -> str:
     return summed.hexdigest()[:12]
 
 
-@cache
-def source(folder: Path) -> dict[str, bytes]:
-    """The files of a package, by their path from its parent."""
-    paths = (path for path in sorted(folder.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
-    return {path.relative_to(folder.parent).as_posix(): path.read_bytes() for path in paths}
-
-
 def pip_arguments(settings: Settings) -> tuple[str, ...]:
     return (*(["--no-index"] if settings.wheelhouse else []), *settings.pip_args)
 
@@ -41,6 +32,8 @@ def pip_arguments(settings: Settings) -> tuple[str, ...]:
 def build(name: str, settings: Settings) -> Build:
     environment = shipped().environments[name]
     files = dict(source(PACKAGES / environment.package)) if environment.package else {}
+    for package in environment.imports:
+        files |= source(PACKAGES / package)
     requirements = f"{environment.package}/{environment.requirements}"
 
     if settings.runtime == "native":
@@ -56,7 +49,7 @@ def build(name: str, settings: Settings) -> Build:
         f"Dockerfile.{environment.dockerfile}.j2",
         base=base,
         pip=list(pip_arguments(settings)),
-        package=environment.package,
+        packages=[environment.package, *environment.imports],
         requirements=requirements,
     )
     tag = digest(files)

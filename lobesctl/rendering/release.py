@@ -8,15 +8,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent import manifest
 from agent.files import CATALOG, ENV, KEYS, MANIFEST
-from gateway.catalog import Keys
+from contract import release as manifest
+from contract.keys import Keys
+from lobesctl.agent_zip import agent_files
 from lobesctl.errors import Failure
 from lobesctl.planner import HostPlan
 from lobesctl.planner.data import shipped
-from lobesctl.planner.services import CONTAINER_PORT, CONTAINER_ROOT, GATEWAY, Service
-from lobesctl.project import AGENT, TEMPLATES
-from lobesctl.rendering.builds import Build, build, digest, pip_arguments, source
+from lobesctl.planner.services import CONTAINER_PORT, CONTAINER_ROOT, GATEWAY, ServicePlan
+from lobesctl.project import TEMPLATES
+from lobesctl.rendering.builds import Build, build, digest, pip_arguments
 from lobesctl.rendering.templates import render
 
 
@@ -28,7 +29,7 @@ class Release(Struct, frozen=True, kw_only=True):
 class _Placed(Struct, frozen=True, kw_only=True):
     """A service with all that a template needs to print it."""
 
-    service: Service
+    service: ServicePlan
     build: Build
     digest: str = ""
 
@@ -52,7 +53,7 @@ def render_release(host: HostPlan, voices: Path) -> Release:
     files = {
         CATALOG: _json(host.catalog),
         manifest.SERVICE_FILES[settings.runtime]: _print(host, placed),
-        **source(AGENT),
+        **agent_files(),
         **{f"{made.folder}/{name}": content for made in builds for name, content in made.files.items()},
         **{name: content for each in placed for name, content in _reads(host, each.service).items()},
         **_voices(host, voices),
@@ -68,18 +69,18 @@ def render_release(host: HostPlan, voices: Path) -> Release:
         drop_caches=bool(settings.drop_caches),
         hf_cache=settings.hf_cache,
         wheelhouse=settings.wheelhouse,
-        pip_args=list(pip_arguments(settings)),
+        pip_args=pip_arguments(settings),
         supervisor=supervisor.virtualenv if supervisor else None,
         builds={name: made.folder for made in builds if made.folder and (name := made.image or made.virtualenv)},
-        services=[_describe(host, each) for each in placed],
+        services=tuple(_describe(host, each) for each in placed),
         catalog_sha256=hashlib.sha256(files[CATALOG]).hexdigest(),
-        forwards_to=list(host.forwards_to),
+        forwards_to=host.forwards_to,
     )
     final = replace_fields(draft, id=digest({**files, MANIFEST: _json(draft)}))
     return Release(manifest=final, files={**files, MANIFEST: _json(final)})
 
 
-def _place(host: HostPlan, service: Service) -> _Placed:
+def _place(host: HostPlan, service: ServicePlan) -> _Placed:
     docker = host.settings.runtime == "docker"
     placed = _Placed(
         service=service,
@@ -106,7 +107,7 @@ def _print(host: HostPlan, services: list[_Placed]) -> bytes:
     )
 
 
-def _reads(host: HostPlan, service: Service) -> dict[str, bytes]:
+def _reads(host: HostPlan, service: ServicePlan) -> dict[str, bytes]:
     if "files" not in service.folders:
         return {}
     name = f"files/{host.lanes[service.lane].entry.chat_template}"
@@ -133,7 +134,7 @@ def _describe(host: HostPlan, placed: _Placed) -> manifest.Service:
         share=lane.share if lane else 0,
         weights_gib=lane.entry.weights_gib if lane else 0,
         thinks=any(word.startswith("--reasoning-parser") for word in service.arguments),
-        downloads=[list(download) for download in service.downloads],
+        downloads=service.downloads,
     )
 
 

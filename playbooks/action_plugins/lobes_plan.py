@@ -7,7 +7,7 @@ from ansible import constants
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import transform_to_native_types
 
-from lobesctl import handoff
+from lobesctl import playbook_inputs
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet
 from lobesctl.inventory import Inventory, group_variables
@@ -30,11 +30,11 @@ class ActionModule(ActionBase):
             hosts = group_variables(task_vars["groups"], task_vars["hostvars"], sources)
             fleet = Fleet(Inventory(sources=sources, hosts=hosts, selected=tuple(task_vars["ansible_play_hosts"])))
             if args["out"]:
-                return {"changed": save and handoff.render_folders(fleet, Path(args["out"]))}
-            plans = handoff.describe(fleet)
+                return {"changed": save and playbook_inputs.render_folders(fleet, Path(args["out"]))}
+            plans = playbook_inputs.describe(fleet)
             if args["pack"]:
                 stored = transform_to_native_types(args["stored"])
-                packed = handoff.pack(fleet, Path(constants.DEFAULT_LOCAL_TMP), stored, save_keys=save)
+                packed = playbook_inputs.pack(fleet, Path(constants.DEFAULT_LOCAL_TMP), stored, save_keys=save)
                 plans = {name: plan | packed[name] for name, plan in plans.items()}
                 for warning in fleet.plan.warnings:
                     self._display.warning(warning)

@@ -1,14 +1,19 @@
 """An Ansible module that runs one step of the agent on a host. agent/steps.py lists the steps."""
 
-from ansible.module_utils.agent.manifest import StepFailed
-from ansible.module_utils.agent.steps import STEPS, run_step
+import base64
+import sys
+import tempfile
+
 from ansible.module_utils.basic import AnsibleModule
 
 
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
-            "step": {"type": "str", "required": True, "choices": list(STEPS)},
+            "step": {"type": "str", "required": True},
+            "agent": {"type": "str", "required": True, "no_log": True},  # no secret, but 100 KB of base64
+            "plan": {"type": "dict"},
+            "can_join": {"type": "bool"},
             "dir": {"type": "str", "required": True},
             "release": {"type": "str"},
             "lane": {"type": "str"},
@@ -22,10 +27,15 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    try:
-        result = run_step(module.params["step"], module.params["dir"], {**module.params, "check": module.check_mode})
-    except (StepFailed, OSError) as failure:
-        module.fail_json(msg=str(failure))
+    with tempfile.NamedTemporaryFile() as agent:
+        agent.write(base64.b64decode(module.params["agent"]))
+        agent.flush()
+        sys.path.insert(0, agent.name)
+        from agent.steps import run_step
+
+        result = run_step({**module.params, "check": module.check_mode})
+    if result.get("failed"):
+        module.fail_json(msg=result["msg"])
     for warning in result.pop("warnings", []):
         module.warn(warning)
     module.exit_json(**result)

@@ -12,8 +12,8 @@ import yaml
 from agent.deployment import Deployment
 from agent.native import Native
 from lobesctl.fleet import Fleet
-from lobesctl.handoff import render_folders
 from lobesctl.inventory import Inventory
+from lobesctl.playbook_inputs import render_folders
 from tests.support import fake_engine
 from tests.support.mesh import Host, Mesh, eventually, free_port
 

@@ -6,7 +6,7 @@ import yaml
 
 from agent.deployment import Deployment
 from agent.files import sha256
-from gateway.catalog import Keys
+from contract.keys import Keys
 from lobesctl.inspection.findings import by_lane
 from lobesctl.inspection.services import ServiceState
 from tests.support.commands import lobesctl

@@ -7,10 +7,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lobesctl.drafts import inventory_text, objections
 from lobesctl.errors import Failure
 from lobesctl.migration import translate
 from lobesctl.migration.envfile import EnvFile
+from lobesctl.new_inventory import inventory_text, objections
 from tests.support.commands import lobesctl
 
 SPARK, THOR = (Path(__file__).with_name("lobes-cli") / f"{host}.env" for host in ("spark", "thor"))

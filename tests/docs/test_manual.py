@@ -5,10 +5,10 @@ import re
 import pytest
 import yaml
 
-from lobesctl.planner import plan
 from lobesctl.planner.data import Budget, Card, ModelEntry, Shape, shipped
 from lobesctl.planner.settings import LaneSettings, Settings
 from lobesctl.project import DOCS, ROOT
+from tests.support.planning import plan
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 REFERENCE = (DOCS / "inventory.md").read_text()

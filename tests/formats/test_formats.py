@@ -1,41 +1,78 @@
 """What a release stored opens whole in every later one. A sample in this folder is never edited: add a version."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
-import msgspec
 import pytest
 
-from agent.deployment import Record
-from agent.manifest import Manifest, StepFailed
-from gateway.catalog import Catalog, Keys, Marks
-from lobesctl.keystore import Store
+from contract import stored
+from contract.catalog import Catalog
+from contract.keys import Keys, Store
+from contract.release import Download, Manifest, Record
+from contract.state import Marks, State
 
 HERE = Path(__file__).parent
-READERS = {
-    "catalog.json": lambda stored: msgspec.convert(stored, Catalog),
-    "keys.json": lambda stored: msgspec.convert(stored, Keys),
-    "marks.json": lambda stored: msgspec.convert(stored, Marks),
-    "release.json": Manifest.load,
-    "record.json": lambda stored: Record(**stored),
-    "secrets.json": lambda stored: msgspec.convert(stored, Store),
+KINDS = {
+    "catalog.json": Catalog,
+    "keys.json": Keys,
+    "marks.json": Marks,
+    "record.json": Record,
+    "release.json": Manifest,
+    "secrets.json": Store,
+    "state.json": State,
 }
 
 
-def holds(opened, stored):
-    if isinstance(stored, dict):
-        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return len(opened) == len(stored) and all(map(holds, opened, stored))
-    return opened == stored
+def holds(opened, sample):
+    if isinstance(opened, dict) and "repo" in opened and isinstance(sample, list):  # a download of version 1
+        return [opened["repo"], *(f"--include={pattern}" for pattern in opened["files"])] == sample
+    if isinstance(sample, dict):
+        return all(key in opened and holds(opened[key], value) for key, value in sample.items())
+    if isinstance(sample, list):
+        return len(opened) == len(sample) and all(map(holds, opened, sample))
+    return opened == sample
 
 
-@pytest.mark.parametrize("name", READERS)
-def test_version_1_opens_whole(name):
-    stored = json.loads((HERE / "v1" / name).read_text())
-    assert holds(msgspec.to_builtins(READERS[name](stored)), stored)
+def opened(version, name):
+    return stored.load(KINDS[name], (HERE / version / name).read_bytes())
 
 
-def test_a_release_of_a_later_version_asks_for_an_upgrade():
-    with pytest.raises(StepFailed, match="Upgrade lobes"):
-        Manifest.load({"version": 2})
+@pytest.mark.parametrize("path", sorted(HERE.glob("v*/*.json")), ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_every_sample_opens_whole(path):
+    assert holds(asdict(opened(path.parent.name, path.name)), json.loads(path.read_text()))
+
+
+def test_a_release_of_version_1_gets_typed_downloads():
+    cortex = opened("v1", "release.json").lanes["cortex"]
+    assert cortex.downloads[1] == Download(repo="mmangkad/Qwen3.6-27B-NVFP4", files=("*.json", "*.txt", "*.jinja"))
+    assert cortex.gpu
+
+
+def test_a_route_of_version_1_gets_the_task_of_its_role():
+    catalog = opened("v1", "catalog.json")
+    assert catalog.routes
+    assert all(route.task == catalog.roles[name].task for name, route in catalog.routes.items())
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
+def test_a_later_version_is_refused(kind):
+    with pytest.raises(stored.TooNew, match="version 99"):
+        stored.load(kind, b'{"version": 99}')
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "says"),
+    [
+        (Keys, b'{"own": ["a", 7]}', "$.own[] must be str"),
+        (Keys, b"[]", "$ must be dict"),
+        (Keys, b'{"own": [', "not JSON"),
+        (State, b'{"instances": {"a": {}}}', "$.instances.a lacks `name`"),
+        (Marks, b'{"lanes": {"a": "gone"}}', "$.lanes.a must be 'draining' or"),
+        (Catalog, b'{"version": 1}', "no file of version 1"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_place(kind, content, says):
+    with pytest.raises(stored.Unreadable) as refusal:
+        stored.load(kind, content)
+    assert says in str(refusal.value)

@@ -4,8 +4,8 @@ from unittest.mock import Mock
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
-from gateway.access import dialled
-from gateway.app import ROUTES
+from gateway.server.access import dialled
+from gateway.server.app import ROUTES
 from tests.support.mesh import CHAT, Host
 
 UI = "https://chat.test"

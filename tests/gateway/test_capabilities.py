@@ -4,8 +4,8 @@ import sys
 import msgspec
 import pytest
 
-from gateway.capabilities import capabilities
-from lobesctl.planner import plan
+from gateway.reports.capabilities import capabilities
+from tests.support.planning import plan
 
 HERE, PEER = "http://box:8000", "http://peer:8000"
 ROLES = ["cortex", "senses", "muse", "worker", "embedder", "reranker", "stt", "tts"]
@@ -82,5 +82,5 @@ def test_no_key_claims_quality():
 
 
 def test_the_cli_can_import_the_payloads_without_aiohttp():
-    code = "import sys, gateway.capabilities, gateway.status; sys.exit('aiohttp' in sys.modules)"
+    code = "import sys, gateway.reports.capabilities, gateway.reports.status; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,9 +4,9 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, closing
+from dataclasses import replace
 
 import pytest
-from msgspec.structs import replace
 
 from tests.support.mesh import CHAT, Host, Mesh, chat_body, eventually, free_port
 

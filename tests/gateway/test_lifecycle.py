@@ -5,15 +5,15 @@ import socket
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from msgspec.structs import replace
 
+from contract.keys import Keys
 from gateway import telemetry
-from gateway.catalog import Keys
-from gateway.listen import Listeners
+from gateway.server.listen import Listeners
 from tests.support.mesh import CHAT, Host, chat_body, eventually, free_port
 
 
@@ -66,7 +66,7 @@ def test_a_change_is_loaded_without_a_restart(box):
     ("name", "content", "cause"),
     [
         ("catalog.json", b'{"host": "box"', "catalog.json is not valid"),
-        ("catalog.json", b'{"version": 2}', "$.version"),
+        ("catalog.json", b'{"version": 3}', "it has version 3"),
         ("keys.json", b"", "keys.json is not valid"),
         ("keys.json", b'{"own": [""]}', "a key is empty"),
         ("keys.json", None, "has no keys.json"),

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 import yaml
 
-from gateway.app import ROUTES
-from gateway.catalog import Settings
+from contract.catalog import GatewaySettings
+from gateway.server.app import ROUTES
 
 ROOT = Path(__file__).parents[2]
 API, GATEWAY = ((ROOT / "docs" / name).read_text() for name in ("api.md", "gateway.md"))
@@ -45,11 +45,11 @@ def test_every_setting_is_listed_with_its_default():
     listed = {
         name: yaml.safe_load(value) for name, value in re.findall(r"^\| `(\w+)` \| `(.*?)` \|", table, re.MULTILINE)
     }
-    assert listed == msgspec.json.decode(msgspec.json.encode(Settings()))
+    assert listed == msgspec.json.decode(msgspec.json.encode(GatewaySettings()))
 
 
 def test_every_route_and_error_code_is_listed():
-    source = "".join(file.read_text() for file in (ROOT / "gateway").glob("*.py"))
+    source = "".join(file.read_text() for file in (ROOT / "gateway").rglob("*.py"))
     codes = set(re.findall(r'ApiError\(\s*\d+,\s*"(\w+)"', source))
     assert codes == set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| [\d, ]+ \| (.*?) \|", API, re.MULTILINE))))
     assert not [path for path in ROUTES if f"{path}`" not in API and not path.startswith("/page/")]

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
-from msgspec.structs import replace
 
-from gateway.catalog import Keys
+from contract.keys import Keys
 from tests.support.lane import Lane
 from tests.support.mesh import CHAT, Host, chat_body, eventually
 

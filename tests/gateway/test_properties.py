@@ -6,15 +6,15 @@ import re
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gateway.catalog import Keys
+from contract.keys import Keys
+from gateway.config.table import Table
 from gateway.errors import ApiError
-from gateway.events import Framer
-from gateway.health import Vitals
-from gateway.payload import Payload
-from gateway.replicas import in_order
-from gateway.resolve import Ask, resolve
-from gateway.table import Table
-from lobesctl.planner import plan
+from gateway.routing.replicas import in_order
+from gateway.routing.resolve import Ask, resolve
+from gateway.server.payload import Payload
+from gateway.upstream.events import Framer
+from gateway.upstream.health import Monitor
+from tests.support.planning import plan
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -128,7 +128,7 @@ def reachable(table, ask):
         choice = resolve(table, ask)
     except ApiError:
         return []
-    return list(in_order(choice, Vitals(), None, forwarded=ask.marker is not None, override=False))
+    return list(in_order(choice, Monitor(), None, forwarded=ask.marker is not None, override=False))
 
 
 @settings(seeded, max_examples=60)

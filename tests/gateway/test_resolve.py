@@ -2,11 +2,11 @@
 
 import pytest
 
-from gateway.catalog import Keys
+from contract.keys import Keys
+from gateway.config.table import Table
 from gateway.errors import ApiError
-from gateway.resolve import Ask, resolve
-from gateway.table import Table
-from lobesctl.planner import plan
+from gateway.routing.resolve import Ask, resolve
+from tests.support.planning import plan
 
 CORTEX, SENSES = "sakamakismile/Qwen3.6-27B-Text-NVFP4-MTP", "coolthor/gemma-4-12B-it-NVFP4A16"
 MUSE, MINOR, EMBEDDER = "nvidia/Gemma-4-31B-IT-NVFP4", "Qwen/Qwen3.5-4B", "Qwen/Qwen3-Embedding-0.6B"
@@ -112,7 +112,7 @@ CASES = [
 def test_a_request_resolves(host, ask, expected):
     try:
         choice = resolve(TABLES[host], ask)
-        outcome = choice.service.name.lower() + "*" * choice.substitute
+        outcome = choice.destination.name.lower() + "*" * choice.substitute
     except ApiError as error:
         outcome = f"{error.status} {error.code}"
     assert outcome == expected
@@ -152,5 +152,5 @@ def test_an_error_names_its_remedy(host, ask, remedy):
 
 def test_pressure_applies_to_an_adopted_server_only_on_loopback():
     lanes = {"cortex": {"url": "http://localhost:1"}, "senses": {"url": "http://mac.test:1"}}
-    services = table("machine-as-brain", lobes_lanes=lanes).services
+    services = table("machine-as-brain", lobes_lanes=lanes).destinations
     assert [services[name].local.sheds for name in ("cortex", "senses", "embedder")] == [True, False, False]

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 import yaml
 
-from gateway.catalog import Catalog
+from contract.catalog import Catalog
 from lobesctl.project import DEMO_INVENTORY
 from tests.support.commands import lobesctl
 from tests.support.mesh import free_port

@@ -5,7 +5,7 @@ import psutil
 import pytest
 from openai import OpenAI
 
-from gateway.catalog import Catalog
+from contract.catalog import Catalog
 from tests.support.commands import lobesctl
 from tests.support.mesh import Host, Mesh, eventually
 

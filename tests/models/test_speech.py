@@ -9,7 +9,7 @@ import numpy as np
 import openai
 import pytest
 
-from lobesctl.tour import plain_png
+from lobesctl.demo_questions import plain_png
 from tests.support.mesh import Host, Mesh, eventually
 from tests.support.sound import COMPLETED, RECORDED_AS, decode, receive, record, settle, silence, stream
 

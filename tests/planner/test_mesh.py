@@ -2,8 +2,7 @@
 
 import pytest
 
-from lobesctl.planner import plan
-from tests.support.planning import host, planned
+from tests.support.planning import host, plan, planned
 
 
 def mesh(**on_spark):

@@ -5,10 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lobesctl.errors import Refusal
-from lobesctl.planner import plan
 from lobesctl.planner.data import shipped
 from lobesctl.planner.settings import LaneSettings, Settings
-from tests.support.planning import host
+from tests.support.planning import host, plan
 
 
 def problems(**hosts):

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.catalog import Keys
+from contract.keys import Keys
 from lobesctl.rendering.release import render_release, secret_files
 from lobesctl.rendering.write import write_folder
 from tests.support.compose import compose_config

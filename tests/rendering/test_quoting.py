@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agent.native import Native
-from gateway.catalog import Keys
+from contract.keys import Keys
 from lobesctl.project import ROOT
 from lobesctl.rendering.release import render_release, secret_files
 from lobesctl.rendering.write import write_folder

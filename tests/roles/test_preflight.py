@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from agent.facts import Budget, Card, Docker, Facts, Needs, gather
 from agent.hardware import Gpu, Hardware, Tailnet
 from agent.preflight import problems
-from agent.survey import Budget, Card, Docker, Needs, Survey, survey
 
 SPARK = Card("spark", "reservation", "NVIDIA GB10", None, 121.7)
 ORIN = Card("orin", "runtime", "Orin (nvgpu)", "AGX Orin", 61.3)
@@ -35,7 +35,7 @@ def machine(gpu="NVIDIA GB10", vram=None, board="", memory=121.7, tailnet=NODE):
     return {"hardware": Hardware((Gpu(gpu, vram),) if gpu else (), board, memory, tailnet)}
 
 
-HOST = Survey(
+HOST = Facts(
     **machine(),
     docker=DOCKER,
     python=(3, 12),
@@ -141,6 +141,6 @@ def test_a_port_is_taken_only_while_another_program_holds_it(tmp_path):
         port = other.getsockname()[1]
         here = {"dir": str(tmp_path), "hf_cache": str(tmp_path / "not/yet"), "runtime": "native", "tailscale": False}
         needs = replace(NEEDS, **here, port=port, ports=[port])
-        assert survey(needs).unbindable == {port: "EADDRINUSE"}
-        assert survey(replace(needs, held_ports=[port])).unbindable == {}
-    assert survey(needs).unbindable == {}
+        assert gather(needs).unbindable == {port: "EADDRINUSE"}
+        assert gather(replace(needs, held_ports=[port])).unbindable == {}
+    assert gather(needs).unbindable == {}

@@ -35,7 +35,7 @@ def prepare(tmp_path):
         roles = {"roles": ["tailscale", "preflight"], "environment": {"PATH": str(tmp_path)}}
         (tmp_path / "play.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, **roles}]))
         (tmp_path / "hosts.json").write_text(json.dumps({"all": {"hosts": {"spark": variables}}}))
-        paths = {"ROLES_PATH": "roles", "LIBRARY": "playbooks/library", "MODULE_UTILS": "playbooks/module_utils"}
+        paths = {"ROLES_PATH": "roles", "LIBRARY": "playbooks/library", "ACTION_PLUGINS": "playbooks/action_plugins"}
         env = os.environ | {f"ANSIBLE_{name}": str(PROJECT / path) for name, path in paths.items()}
         playbook = (sys.executable, "-m", "ansible.cli.playbook", "-i", "hosts.json", "play.yml", "-vvv", "--diff")
         output = run(*playbook, *arguments, cwd=tmp_path, env=env, fails=fails)

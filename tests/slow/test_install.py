@@ -91,7 +91,7 @@ def test_both_installs_hold_the_same_files(wheel, git):
         found = (re.search(r"/lobesctl/bundled/(.+)", str(path)) for path in installed.files)
         return {match[1] for match in found if match}
 
-    moved = {"ansible.cfg", "playbooks/roles/lanes/tasks/main.yml", "playbooks/module_utils/agent/steps.py"}
+    moved = {"ansible.cfg", "playbooks/roles/lanes/tasks/main.yml", "playbooks/library/lobes_host.py"}
     assert moved <= bundled(git)
     assert bundled(git) <= bundled(wheel)  # the wheel has uncommitted files too
 

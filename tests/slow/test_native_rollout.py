@@ -11,11 +11,11 @@ import psutil
 import pytest
 import yaml
 
-from lobesctl.planner import plan
 from lobesctl.rendering.release import render_release
 from tests.support import fake_engine
 from tests.support.commands import lobesctl
 from tests.support.mesh import Host, eventually
+from tests.support.planning import plan
 
 pytestmark = pytest.mark.slow
 

@@ -19,9 +19,10 @@ from contextlib import closing, suppress
 import msgspec
 import yaml
 
-from gateway.catalog import Keys, Marks
-from lobesctl.planner import plan
+from contract.keys import Keys
+from contract.state import State
 from tests.support.lane import Exchange, Lane
+from tests.support.planning import plan
 
 CHAT = "/v1/chat/completions"
 _handed_out = set()
@@ -109,7 +110,7 @@ class Host:
 
     def mark(self, **marks):
         """Set the marks of all lanes, and wait until the gateway has them."""
-        self.write("marks.json", Marks(lanes=marks))
+        self.write("state.json", State(marks=marks))
         eventually(lambda: {lane: b["mark"] for lane, b in self.backends().items() if b["mark"]} == marks)
 
     def open(self, method, path, body=None, headers=None, keyed=True):
@@ -198,7 +199,8 @@ class Mesh:
         for host in self:
             for lane in host.lanes.values():
                 lane.reset()
-            (host.config / "marks.json").unlink(missing_ok=True)
+            for name in ("state.json", "marks.json"):
+                (host.config / name).unlink(missing_ok=True)
             if host.process is None or host.process.poll() is not None:
                 host.start()
         for host in self:

@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+from lobesctl import planner
 from lobesctl.errors import Refusal
-from lobesctl.planner import plan
 from lobesctl.planner.data import shipped
 from lobesctl.rendering.release import render_release
+
+
+def plan(inventory):
+    return planner.plan(inventory)
 
 
 def host(card="spark", shape=None, port=8000, **variables):

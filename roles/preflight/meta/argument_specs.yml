@@ -5,6 +5,6 @@ argument_specs:
     description: Checks the card, Docker or Python, folders, disk, ports and the tailnet. It needs no root.
     options:
       plan:
-        description: The host's plan. `agent.survey.Needs` lists the fields that are read.
+        description: The host's plan. `agent.facts.Needs` lists the fields that are read.
         type: dict
         required: true

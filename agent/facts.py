@@ -1,0 +1,150 @@
+"""Preflight's two inputs: what a host's plan needs, and what the host has. Nothing here judges, or needs root."""
+
+import errno
+import importlib.util
+import json
+import os
+import re
+import shutil
+import socket
+import sys
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from agent.hardware import Hardware, ask, probe
+
+TAILNET_HOST = re.compile(r".*\.ts\.net|100\.(6[4-9]|[7-9]\d|1[01]\d|12[0-7])\.\d+\.\d+|fd7a:115c:a1e0:.*")
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    gpu: str  # how a GPU gets into a container: none, reservation or runtime
+    gpu_name: str | None
+    board_name: str | None
+    memory_gib: float | None
+
+
+@dataclass(frozen=True)
+class Budget:
+    lane: str
+    share: float
+    weights_gib: float | None
+
+
+@dataclass(frozen=True)
+class Needs:
+    dir: str
+    hf_cache: str
+    disk_gib: float
+    runtime: str
+    origin: str
+    port: int
+    listen: list[str]
+    ports: list[int]
+    held_ports: list[int]
+    tailscale: bool
+    keyed: bool
+    card: Card
+    budgets: list[Budget]
+
+    @property
+    def origin_host(self) -> str:
+        return (urlsplit(self.origin).hostname or "").rstrip(".")
+
+    @property
+    def origin_on_tailnet(self) -> bool:
+        return bool(TAILNET_HOST.fullmatch(self.origin_host))
+
+
+@dataclass(frozen=True)
+class Docker:
+    error: str  # why the engine did not answer this user, or ""
+    compose: str  # the plugin's version, or ""
+    runtimes: tuple[str, ...]
+    nvidia_hook: bool
+
+
+@dataclass(frozen=True)
+class Facts:
+    hardware: Hardware
+    docker: Docker | None  # None where it is not installed, or not needed
+    python: tuple[int, int]
+    venv: bool
+    free_gib: float
+    unwritable: tuple[str, ...]
+    unbindable: dict[int, str]  # port to the name of its errno
+    origin_addresses: tuple[str, ...]
+    tunnel: bool
+
+
+def needs_of(plan: dict[str, Any]) -> Needs:
+    def picked(kind: Any, values: dict[str, Any]) -> Any:
+        return kind(**{field.name: values[field.name] for field in fields(kind)})
+
+    nested = {"card": picked(Card, plan["card"]), "budgets": [picked(Budget, each) for each in plan["budgets"]]}
+    needs: Needs = picked(Needs, plan | nested)
+    return needs
+
+
+def gather(needs: Needs) -> Facts:
+    hardware, hf_cache = probe(), Path(needs.hf_cache).expanduser()
+    folder, cache = _existing(Path(needs.dir)), _existing(hf_cache / "hub")
+    # Under Docker the weights are fetched as root, so a cache that other containers filled is no obstacle.
+    written = {folder} if needs.runtime == "docker" and cache.is_relative_to(hf_cache) else {folder, cache}
+    return Facts(
+        hardware=hardware,
+        docker=_docker() if needs.runtime == "docker" else None,
+        python=sys.version_info[:2],
+        venv=importlib.util.find_spec("ensurepip") is not None,
+        free_gib=shutil.disk_usage(cache).free / 2**30,
+        unwritable=tuple(str(path) for path in sorted(written) if not os.access(path, os.W_OK)),
+        unbindable=_unbindable(needs, hardware),
+        origin_addresses=_resolve(needs.origin_host) if needs.tailscale and not needs.origin_on_tailnet else (),
+        tunnel=Path(needs.dir, "tunnel").exists(),
+    )
+
+
+def _existing(path: Path) -> Path:
+    # Path.exists raises below a folder that this user may not enter.
+    return next(each for each in (path, *path.parents) if os.path.lexists(each))
+
+
+def _docker() -> Docker | None:
+    # With a format, some versions of `docker info` exit 0 though no engine answers.
+    engine = ask("docker", "version", "--format", "{{.Server.Version}}")
+    if not engine:
+        return None
+    compose = ask("docker", "compose", "version", "--short")
+    runtimes = None if engine.returncode else ask("docker", "info", "--format", "{{json .Runtimes}}")
+    return Docker(
+        error=engine.stderr.strip() if engine.returncode else "",
+        compose=compose.stdout.strip() if compose and not compose.returncode else "",
+        runtimes=tuple(json.loads(runtimes.stdout)) if runtimes else (),
+        nvidia_hook=shutil.which("nvidia-container-runtime-hook") is not None,
+    )
+
+
+def _unbindable(needs: Needs, hardware: Hardware) -> dict[int, str]:
+    named = {"tailnet": hardware.tailnet.addresses if hardware.tailnet else (), "docker": ()}
+    public = [address for entry in needs.listen for address in named.get(entry, (entry,))]
+    found = {}
+    for port in sorted(set(needs.ports) - set(needs.held_ports)):
+        for address in public if port == needs.port else ["127.0.0.1"]:
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            try:
+                socket.create_server((address, port), family=family).close()
+            except OSError as error:
+                # Any other fault is an address that is not up yet, which the gateway waits for.
+                if error.errno in (errno.EADDRINUSE, errno.EACCES):
+                    found[port] = errno.errorcode[error.errno]
+    return found
+
+
+def _resolve(name: str) -> tuple[str, ...]:
+    try:
+        return tuple(str(entry[4][0]) for entry in socket.getaddrinfo(name, None))
+    except OSError:
+        return ()

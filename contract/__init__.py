@@ -1,0 +1,1 @@
+"""What the controller, the agent and the gateway agree on. It needs only the standard library of Python 3.10."""

@@ -1,0 +1,75 @@
+"""`state.json`: what runs on a host now. The agent alone writes it, and the gateway lays it over the catalog."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from contract.catalog import Catalog, Lane, Route
+
+# A `draining` lane gets no new request. A `verifying` one is starting, and gets only those with `X-Lobes-Override`.
+# A `stopped` one counts as switched off.
+Mark = Literal["draining", "verifying", "stopped"]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Instance:
+    """One copy of a lane: a container or a process, with a port of its own."""
+
+    name: str  # what Compose or supervisord calls it
+    release: str  # which describes it
+    digest: str
+    port: int
+    lane: Lane  # as this copy serves it, at its port
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Trouble:
+    """What the keeper has had to do for a lane since it was deployed."""
+
+    restarts: int = 0
+    reason: str = ""  # for the last one
+    crashed: bool = False  # it is not running, and waits for its next start
+    streak: int = 0  # failures with no healthy spell between them
+    at: float = 0  # of the last failure or restart, in seconds since 1970
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Held:
+    """What a rollout keeps of the last catalog, so that requests go nowhere that is not verified yet."""
+
+    adopted: dict[str, Lane]
+    routes: dict[str, Route]
+    default_model: str
+    aliases: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class State:
+    version: int = 1
+    instances: dict[str, Instance] = field(default_factory=dict)  # by lane: the copy that its requests go to
+    candidates: dict[str, Instance] = field(default_factory=dict)  # by lane: a copy that starts beside that one
+    marks: dict[str, Mark] = field(default_factory=dict)
+    troubles: dict[str, Trouble] = field(default_factory=dict)
+    held: Held | None = None  # only during a rollout
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Marks:
+    """`marks.json`, which is all that a release with a catalog of version 1 kept of a host's state."""
+
+    version: int = 1
+    lanes: dict[str, Mark] = field(default_factory=dict)
+
+
+def in_force(catalog: Catalog, state: State) -> Catalog:
+    """The lanes and routes that requests meet now."""
+    running = {name: instance.lane for name, instance in state.instances.items()}
+    if (held := state.held) is None:
+        return replace(catalog, lanes=catalog.lanes | running)
+    # A deployed lane that is new takes no request until it has an instance. An adopted one has nothing to wait for.
+    adopted = {name: lane for name, lane in catalog.lanes.items() if lane.adopted}
+    return replace(
+        catalog,
+        lanes=held.adopted | adopted | running,
+        routes=held.routes,
+        settings=replace(catalog.settings, default_model=held.default_model, aliases=held.aliases),
+    )

@@ -1,0 +1,1 @@
+"""The config folder, and the table that is built from it."""

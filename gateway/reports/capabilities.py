@@ -1,0 +1,61 @@
+"""The body of `GET /capabilities`, for the gateway and for the CLI."""
+
+from collections.abc import Container
+
+from msgspec import Struct
+
+from contract.catalog import Catalog
+
+
+class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    role: str
+    model: str
+    runtime: str
+    endpoint: str
+    path: str
+    context: int
+    quant: str
+    mtp: bool
+    tools: bool
+    responsibilities: tuple[str, ...]
+    forbidden_responsibilities: tuple[str, ...]
+    ready: bool
+    loaded: bool
+    feasible: bool
+    hosted_by: str | None = None
+    proxied: bool = False
+
+
+def capabilities(catalog: Catalog, endpoint: str, ready: Container[str] | None = None) -> dict[str, Capability]:
+    """Describe every role to a caller who dialled `endpoint`.
+
+    `ready` holds the roles that passed their last probe. Without it, as offline, a role is ready if it is loaded.
+    """
+    endpoint = (catalog.settings.public_url or endpoint).rstrip("/")
+    ready = catalog.lanes if ready is None else ready
+    return {name: _capability(catalog, name, endpoint, name in ready) for name in catalog.roles}
+
+
+def _capability(catalog: Catalog, name: str, endpoint: str, ready: bool) -> Capability:
+    role, lane = catalog.roles[name], catalog.lanes.get(name)
+    route = None if lane else catalog.routes.get(name)
+    model = lane.model if lane else route.peers[0].model if route else role.default
+    proxied = route is not None and route.proxy
+    return Capability(
+        role=name,
+        model=model.id,
+        runtime=model.runtime,
+        endpoint=endpoint if lane or proxied else "",
+        path=role.path,
+        context=model.context,
+        quant=model.quant,
+        mtp=model.mtp,
+        tools=model.tools,
+        responsibilities=role.responsibilities + (role.responsibilities_when_loaded if lane else ()),
+        forbidden_responsibilities=role.forbidden_responsibilities,
+        ready=ready,
+        loaded=lane is not None,
+        feasible=lane is not None or (route is None and name in catalog.switched_off),
+        hosted_by=route.peers[0].origin if route else None,
+        proxied=proxied,
+    )

@@ -1,0 +1,174 @@
+"""The routes that the gateway answers itself."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from aiohttp import web
+from msgspec import Struct
+
+from contract.catalog import Model
+from gateway import __version__
+from gateway.config.table import Destination
+from gateway.errors import ApiError
+from gateway.reports.capabilities import capabilities as build_capabilities
+from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status
+from gateway.server.access import dialled
+from gateway.server.call import Call, json_reply
+from gateway.upstream.probes import PROBE_HEADER
+
+PAGE = Path(__file__).parent.with_name("page")
+PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+PAGE_FILES = {f"/page/{file.name}": file for file in PAGE.iterdir() if file.suffix in PAGE_TYPES}
+PAGE_FILES["/"] = PAGE / "index.html"
+PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class Listed(Struct, frozen=True, kw_only=True):
+    id: str
+    object: str = "model"
+    created: int
+    owned_by: str = "lobes"
+    max_model_len: int
+    root: str
+
+
+async def health(call: Call) -> web.Response:
+    return json_reply({"status": "ok", "version": __version__})
+
+
+async def metrics(call: Call) -> web.Response:
+    return web.Response(
+        body=call.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4", charset="utf-8"
+    )
+
+
+async def page(call: Call) -> web.Response:
+    file = PAGE_FILES[call.request.path]
+    return web.Response(body=_read(file), content_type=PAGE_TYPES[file.suffix], charset="utf-8", headers=PAGE_HEADERS)
+
+
+async def capabilities(call: Call) -> web.Response:
+    table = call.config.table
+    ready = {
+        name
+        for name, destination in table.destinations.items()
+        if (_ready_here(call, destination) if destination.local else any(_ready_models(call, destination)))
+    }
+    return json_reply(build_capabilities(table.catalog, dialled(call.request, table.catalog), ready))
+
+
+async def models(call: Call) -> web.Response:
+    return json_reply({"object": "list", "data": list(_listing(call, call.config.settings.list_models).values())})
+
+
+async def model(call: Call) -> web.Response:
+    name = call.request.path.removeprefix("/v1/models/")
+    if entry := (_listing(call, "chat") | _listing(call, "all")).get(name):
+        return json_reply(entry)
+    raise ApiError(
+        404, "model_not_found", f"No model {name[:200]!r} is ready here. GET /v1/models lists those that are."
+    )
+
+
+async def supported(call: Call) -> web.Response:
+    table = call.config.table
+    loaded = {destination.model.id for destination in table.destinations.values() if _ready_here(call, destination)}
+    default = table.default_id
+    data = [
+        {"id": known.id, "task": known.task, "loaded": known.id in loaded, "default": known.id == default}
+        for known in table.catalog.models
+    ]
+    return json_reply({"object": "lobes.supported_models", "default_model": default, "data": data})
+
+
+async def status(call: Call) -> web.Response:
+    gateway, config = call.gateway, call.config
+    backends = tuple(_backends(call, await gateway.in_flight()))
+    running = sum(backend.metrics.running if backend.metrics else backend.in_flight for backend in backends)
+    return json_reply(
+        Status(
+            host=config.catalog.host,
+            instance=gateway.name,
+            default_model=config.table.default_id,
+            busy=Busy(running=running, waiting=sum(each.metrics.waiting for each in backends if each.metrics)),
+            backends=backends,
+            peers=() if PROBE_HEADER in call.request.headers else tuple(_links(call)),
+            pressure=gateway.monitor.pressure(config.settings),
+            config=ConfigState(files=config.digests, error=gateway.folder.error),
+        )
+    )
+
+
+@cache
+def _read(file: Path) -> bytes:
+    return file.read_bytes()
+
+
+def _ready_here(call: Call, destination: Destination) -> bool:
+    lane = destination.local
+    return lane is not None and lane.lane not in call.config.marks and call.gateway.monitor.health(lane) == "ok"
+
+
+def _ready_models(call: Call, destination: Destination) -> Iterator[Model]:
+    if _ready_here(call, destination):
+        yield destination.model
+    else:
+        yield from (replica.model for replica in destination.replicas if not call.gateway.monitor.of(replica).fault)
+
+
+def _listing(call: Call, style: str) -> dict[str, Listed]:
+    table = call.config.table
+    tasks = ("generate",) if style == "chat" else ("generate", "embed", "rerank")
+    ready = {name: [*_ready_models(call, each)] for name, each in table.destinations.items() if each.task in tasks}
+    if style == "chat":
+        aliases = {alias: table.aliases[alias.lower()] for alias in table.catalog.settings.aliases}
+        named = [(name, ready.get(lane, [])) for name, lane in ({name: name for name in ready} | aliases).items()]
+    else:
+        named = [(served.id, [served]) for lane in ready.values() for served in lane]
+        named += [(role, ready.get(role, [])) for role in table.catalog.roles]
+    return {
+        name: Listed(id=name, created=call.gateway.started, max_model_len=served[0].context, root=served[0].id)
+        for name, served in named
+        if served
+    }
+
+
+def _backends(call: Call, in_flight: dict[str, int]) -> Iterator[Backend]:
+    monitor = call.gateway.monitor
+    for name, lane in call.config.catalog.lanes.items():
+        target, mark = call.config.table.destinations[name].local, call.config.marks.get(name)
+        yield Backend(
+            name=lane.backend,
+            lane=name,
+            task=lane.task,
+            served_name=lane.model.id,
+            health=mark or (monitor.health(target) if target else "stopped"),
+            mark=mark,
+            in_flight=in_flight.get(name, 0),
+            metrics=monitor.of(target).metrics if target else None,
+        )
+
+
+def _links(call: Call) -> Iterator[PeerLink]:
+    for role, route in call.config.catalog.routes.items():
+        replicas = call.config.table.destinations[role].replicas
+        for index, peer in enumerate(route.peers):
+            known = call.gateway.monitor.of(replicas[index]) if route.proxy else None
+            yield PeerLink(
+                role=role,
+                host=peer.host,
+                origin=peer.origin,
+                proxied=route.proxy,
+                ready=known is not None and known.fault is None,
+                fault=known.fault if known else "unprobed",
+                reason=known.reason
+                if known
+                else "A referral: this gateway holds no key for it, and does not probe it.",
+            )

@@ -1,0 +1,1 @@
+"""Which lane or peer answers a request."""

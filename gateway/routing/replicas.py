@@ -1,0 +1,57 @@
+"""The order in which a request tries those who can answer it."""
+
+import random
+from collections.abc import Callable, Iterator
+
+from gateway.config.table import Destination, Target
+from gateway.routing.resolve import Choice
+from gateway.upstream.health import Monitor
+
+# A prefix cache is worth a short queue: a replica is clearly busier at twice another's load, and this many more.
+MARGIN = 4
+
+
+def in_order(
+    choice: Choice, monitor: Monitor, conversation: Callable[[], int] | None, *, forwarded: bool, override: bool
+) -> Iterator[Target]:
+    """Lazily, so that a request which its first target answers costs the same in any mesh.
+
+    Probes may be stale, so those believed to be down are still tried, last.
+    """
+    last: list[Target] = []
+    for destination in filter(None, (choice.destination, choice.twin)):
+        lane = destination.local
+        lane_first = lane is not None and (override or monitor.of(lane).usable)
+        if lane and lane_first:
+            yield lane
+        if destination.replicas and not forwarded:
+            for replica in _replicas(destination, monitor, conversation):
+                if monitor.of(replica).usable:
+                    yield replica
+                else:
+                    last.append(replica)
+        if lane and not lane_first:
+            yield lane
+    yield from last
+
+
+def _replicas(destination: Destination, monitor: Monitor, conversation: Callable[[], int] | None) -> Iterator[Target]:
+    replicas, count = destination.replicas, len(destination.replicas)
+    if count == 1:
+        yield replicas[0]
+        return
+    start = (conversation() if conversation else random.getrandbits(32)) % count
+
+    def ring() -> Iterator[Target]:
+        return (replicas[index] for index in range(start - count, start))
+
+    first = next((replica for replica in ring() if monitor.of(replica).usable), replicas[start])
+    load = monitor.load(first)
+    if not conversation:
+        rivals = [random.choice(replicas)] if count > 2 else list(replicas)
+        first = min([first, *(rival for rival in rivals if monitor.of(rival).usable)], key=monitor.load)
+    elif load >= MARGIN:
+        idlest = min((replica for replica in ring() if monitor.of(replica).usable), key=monitor.load, default=first)
+        first = idlest if load >= 2 * monitor.load(idlest) + MARGIN else first
+    yield first
+    yield from (replica for replica in ring() if replica is not first)

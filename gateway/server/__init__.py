@@ -1,0 +1,1 @@
+"""Listening, and all that a request meets before it is routed."""

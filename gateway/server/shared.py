@@ -1,0 +1,37 @@
+"""What all the requests of one gateway process share."""
+
+import time
+
+from gateway import telemetry
+from gateway.config.folder import Folder
+from gateway.server.handover import Predecessor
+from gateway.server.intake import Buffers
+from gateway.upstream.client import Client
+from gateway.upstream.health import Monitor
+from gateway.upstream.probes import Probes
+
+
+class Gateway:
+    def __init__(self, folder: Folder, name: str | None) -> None:
+        self.folder, self.name = folder, name
+        self.started = int(time.time())
+        self.client, self.monitor, self.buffers = Client(), Monitor(), Buffers()
+        self.metrics = telemetry.Metrics()
+        self.probes = Probes(self.client, self.monitor)
+        self.predecessor: Predecessor | None = None
+        self.open_requests = 0
+        self.draining = False
+
+    def refresh(self) -> None:
+        folder, known = self.folder, self.folder.error
+        if folder.refresh():
+            self.probes.restart(folder.config)
+            telemetry.log("Loaded a new config.")
+        elif folder.error and folder.error != known:
+            telemetry.log(f"Keeping the last good config. {folder.error}")
+
+    async def in_flight(self) -> dict[str, int]:
+        """Requests open to each lane, with those of the gateways that this one replaced and that still drain."""
+        counts = await self.predecessor.in_flight() if self.predecessor else {}
+        own = {lane: count for (peer, lane), count in self.monitor.in_flight.items() if peer is None}
+        return {lane: own.get(lane, 0) + counts.get(lane, 0) for lane in own | counts}

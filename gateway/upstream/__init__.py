@@ -1,0 +1,1 @@
+"""Lanes and peers: dialling them, relaying their replies, and knowing their health."""

@@ -1,0 +1,125 @@
+"""What the playbooks are given. No key is in it, since Ansible prints and stores results: keys travel in files."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agent.changes import fingerprint
+from agent.files import CATALOG
+from agent.stage import ARCHIVE
+from contract.keys import Keys
+from contract.release import SERVICE_FILES
+from lobesctl.errors import Refusal
+from lobesctl.fleet import Fleet
+from lobesctl.keystore import DEFAULT_CLIENT
+from lobesctl.planner import HostPlan
+from lobesctl.planner.network import is_example
+from lobesctl.rendering.release import project_name, render_release, secret_files
+from lobesctl.rendering.write import write_archive, write_folder
+
+Variables = dict[str, Any]
+
+
+def refuse_placeholders(fleet: Fleet) -> None:
+    problems = [
+        f"{name}: lobes_origin {host.origin} is only an example. Edit {fleet.inventory.sources[0]}, and put in the "
+        "name that `tailscale status --json` shows as DNSName."
+        for name, host in fleet.plan.hosts.items()
+        if is_example(host.origin)
+    ]
+    if problems:
+        raise Refusal(problems)
+
+
+def describe(fleet: Fleet) -> dict[str, Variables]:
+    """The variable `plan` of each selected host."""
+    refuse_placeholders(fleet)
+    return {host.name: _describe(host) for host in fleet.hosts}
+
+
+def render_folders(fleet: Fleet, out: Path) -> bool:
+    """Whether any file changed."""
+    fleet.generate_keys(save=True)
+    changed = False
+    for host in fleet.hosts:
+        files = render_release(host, fleet.voices(host.name)).files
+        changed |= write_folder(out / host.name, files, secret_files(host, fleet.keys(host.name)))
+    return changed
+
+
+def pack(fleet: Fleet, folder: Path, stored: Mapping[str, Variables], save_keys: bool) -> dict[str, Variables]:
+    """Write one archive for each selected host. One that returns to a `stored` release needs only its keys."""
+    fleet.generate_keys(save=save_keys)
+    packed = {}
+    for index, host in enumerate(fleet.hosts):
+        if wanted := stored.get(host.name):
+            files = {}
+        else:
+            release = render_release(host, fleet.voices(host.name))
+            files, wanted = release.files, asdict(release.manifest)
+        keys = fleet.keys(host.name, peers=wanted["forwards_to"])
+        secrets = secret_files(host, keys)
+        archive = folder / str(index) / Path(ARCHIVE).name
+        write_archive(archive, files | secrets)
+        packed[host.name] = {
+            "wanted": wanted,
+            "ports": [service["port"] for service in wanted["services"]],
+            "archive": str(archive),
+            "texts": {name: files[name].decode() for name in (*SERVICE_FILES.values(), CATALOG) if name in files},
+            "secrets": {name: hashlib.sha256(content).hexdigest() for name, content in secrets.items()}
+            | {"generated": _generated(fleet, host, keys)},
+        }
+    return packed
+
+
+def _generated(fleet: Fleet, host: HostPlan, keys: Keys) -> Variables:
+    """Fingerprints of the generated keys that the host may rightly hold now."""
+
+    def of_host(name: str) -> list[str]:
+        return _fingerprints(fleet.store.hosts[name]) if fleet.plan.hosts[name].generates_key else []
+
+    shares_default = host.generates_key and DEFAULT_CLIENT not in host.settings.client_keys
+    return {
+        "own": of_host(host.name),
+        "peers": {peer: of_host(peer) for peer in keys.peers},
+        "clients": {DEFAULT_CLIENT: _fingerprints(fleet.store.clients[DEFAULT_CLIENT])} if shares_default else {},
+    }
+
+
+def _fingerprints(keys: Iterable[str]) -> list[str]:
+    return [fingerprint(key) for key in keys]
+
+
+def _describe(host: HostPlan) -> Variables:
+    settings = host.settings
+    as_given = (
+        *("dir", "runtime", "port", "origin", "listen", "hf_cache", "boot", "drop_caches", "serial"),
+        *("tailscale", "tailscale_args", "tunnel_image", "tunnel_hostname"),
+    )
+    described: Variables = msgspec.json.decode(
+        msgspec.json.encode(
+            {
+                **{name: getattr(settings, name) for name in as_given},
+                "lanes": list(host.lanes),
+                "project": project_name(host),
+                "keyed": bool(settings.api_key or host.generates_key),
+                "card": {
+                    name: getattr(host.card, name) for name in ("name", "gpu", "gpu_name", "board_name", "memory_gib")
+                },
+                "budgets": [
+                    {"lane": lane.name, "share": lane.share, "weights_gib": lane.entry.weights_gib}
+                    for lane in host.lanes.values()
+                    if lane.share
+                ],
+                "offers": {
+                    "origin": host.origin,
+                    "roles": {name: lane.served for name, lane in host.lanes.items() if name in host.catalog.roles},
+                },
+            }
+        )
+    )
+    return described
