@@ -1,20 +1,27 @@
 """The pooling routes."""
 
+import asyncio
 import base64
+import re
 import secrets
 import time
-from typing import Annotated, Literal
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import IO, Annotated, Literal
 
 import msgspec
 import numpy as np
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from sidecars import server
+from sidecars import replies, server
 from sidecars.errors import Refusal
-from sidecars.pooling.engine import Engine, Pooled, Prompt, pool
+from sidecars.pooling.engine import MAX_PROMPTS, Engine, Pooled, Prompt, Rows, pool
 
 Texts = str | list[str]
+
+STRING_OR_COMMA = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|,')
+MAX_STRINGS_AND_COMMAS = 5 * MAX_PROMPTS  # a pair to score has four
 
 
 class Ask(Struct, frozen=True, kw_only=True):
@@ -48,8 +55,8 @@ class Pooling(Struct, frozen=True):
     name: str
     context: int
 
-    async def embeddings(self, request: web.Request) -> web.Response:
-        ask = server.decode(await request.read(), Embed)
+    async def embeddings(self, request: web.Request) -> web.StreamResponse:
+        ask = await _read(request, Embed)
         inputs = [ask.input] if isinstance(ask.input, str) else ask.input
         prompts: list[Prompt] = [(text,) for text in inputs if isinstance(text, str)]
         if len(prompts) < len(inputs):
@@ -58,21 +65,11 @@ class Pooling(Struct, frozen=True):
         width = pooled.rows.shape[1]
         if ask.dimensions and ask.dimensions > width:
             raise Refusal(f"{self.name} has {width} dimensions; ask for that many or fewer.", param="dimensions")
-        vectors = pooled.rows[:, : ask.dimensions]
-        vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)).astype("<f4")
-        packed = ask.encoding_format == "base64"
-        data = [
-            {
-                "index": index,
-                "object": "embedding",
-                "embedding": base64.b64encode(row).decode() if packed else row.tolist(),
-            }
-            for index, row in enumerate(vectors)
-        ]
-        return self._reply("embd", pooled, object="list", created=int(time.time()), data=data)
+        data = _embeddings(pooled.rows[:, : ask.dimensions], packed=ask.encoding_format == "base64")
+        return await self._reply(request, "embd", pooled, "data", data, object="list", created=int(time.time()))
 
-    async def rerank(self, request: web.Request) -> web.Response:
-        ask = server.decode(await request.read(), Rerank)
+    async def rerank(self, request: web.Request) -> web.StreamResponse:
+        ask = await _read(request, Rerank)
         documents = _listed(ask.documents)
         pooled = await self._pool(request, ask, [(ask.query, document) for document in documents])
         scores = _scores(pooled)
@@ -80,10 +77,10 @@ class Pooling(Struct, frozen=True):
             {"index": index, "document": {"text": documents[index]}, "relevance_score": scores[index]}
             for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: ask.top_n or None]
         ]
-        return self._reply("score", pooled, results=results)
+        return await self._reply(request, "score", pooled, "results", results)
 
-    async def score(self, request: web.Request) -> web.Response:
-        ask = server.decode(await request.read(), Score)
+    async def score(self, request: web.Request) -> web.StreamResponse:
+        ask = await _read(request, Score)
         queries = _listed(ask.queries if ask.text_1 is None else ask.text_1)
         documents = _listed(ask.documents if ask.text_2 is None else ask.text_2)
         if len(queries) == 1:
@@ -92,17 +89,21 @@ class Pooling(Struct, frozen=True):
             raise Refusal("Input lengths must be either 1:1, 1:N or N:N: send them as text_1 and text_2.")
         pooled = await self._pool(request, ask, list(zip(queries, documents, strict=True)))
         data = [{"index": index, "object": "score", "score": score} for index, score in enumerate(_scores(pooled))]
-        return self._reply("score", pooled, object="list", created=int(time.time()), data=data)
+        return await self._reply(request, "score", pooled, "data", data, object="list", created=int(time.time()))
 
     async def _pool(self, request: web.Request, ask: Ask, prompts: list[Prompt]) -> Pooled:
         if ask.model and ask.model != self.name:
             raise Refusal(f"The model `{ask.model}` does not exist. Use {self.name}.", param="model", status=404)
         return await pool(request.app[server.WORKER], self.engine, prompts, self.context, ask.truncate_prompt_tokens)
 
-    def _reply(self, prefix: str, pooled: Pooled, **fields: object) -> web.Response:
+    async def _reply(
+        self, request: web.Request, prefix: str, pooled: Pooled, key: str, entries: Iterable[object], **fields: object
+    ) -> web.StreamResponse:
         usage = {"prompt_tokens": pooled.tokens, "total_tokens": pooled.tokens}
-        body = {"id": f"{prefix}-{secrets.token_hex(8)}", "model": self.name, **fields, "usage": usage}
-        return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+        head = {"id": f"{prefix}-{secrets.token_hex(8)}", "model": self.name, **fields, "usage": usage}
+        with replies.spool() as file:
+            await asyncio.to_thread(_write, file, head, key, entries)
+            return await replies.send(request, file, "application/json")
 
 
 def create_app(engine: Engine, task: Literal["embed", "rerank"], name: str, context: int) -> web.Application:
@@ -116,6 +117,29 @@ def create_app(engine: Engine, task: Literal["embed", "rerank"], name: str, cont
     app = server.application(name, context, lambda worker: pool(worker, engine, [sample], context, -1))
     app.add_routes(routes)
     return app
+
+
+async def _read(request: web.Request, kind: type[server.Body]) -> server.Body:
+    """Counts before it decodes, because millions of tiny values take twenty times their size once decoded."""
+    body = await request.read()
+    if any(islice(STRING_OR_COMMA.finditer(body), MAX_STRINGS_AND_COMMAS, None)):
+        raise Refusal(f"Send from 1 to {MAX_PROMPTS} texts, as strings; this request has far more values.")
+    return server.decode(body, kind)
+
+
+def _write(file: IO[bytes], head: dict[str, object], key: str, entries: Iterable[object]) -> None:
+    """Writes `head` with the list of `entries` under `key`, holding one entry at a time."""
+    file.write(msgspec.json.encode({**head, key: []}).removesuffix(b"]}"))
+    for index, entry in enumerate(entries):
+        file.write((b"," if index else b"") + msgspec.json.encode(entry))
+    file.write(b"]}")
+
+
+def _embeddings(rows: Rows, *, packed: bool) -> Iterator[object]:
+    vectors = (rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)).astype("<f4", copy=False)
+    for index, vector in enumerate(vectors):
+        embedding = base64.b64encode(vector).decode() if packed else vector.tolist()
+        yield {"index": index, "object": "embedding", "embedding": embedding}
 
 
 def _listed(texts: Texts | None) -> list[str]:

@@ -17,6 +17,14 @@ class Encoder:
         self._tokenizer = AutoTokenizer.from_pretrained(model, padding_side="right")
         self._model = loader.from_pretrained(model, dtype=torch.float32)
 
+    def shorten(self, text: str, tokens: int) -> str:
+        # To truncate a pair, a fast tokenizer builds every combination of the parts that it cuts off the two texts.
+        # The others have neither that habit nor offsets.
+        if not self._tokenizer.is_fast:
+            return text
+        spans = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        return text[: spans.offset_mapping[tokens - 1][1]] if len(spans.offset_mapping) > tokens else text
+
     def count(self, prompts: Sequence[Prompt]) -> list[int]:
         return [len(ids) for ids in self._tokenize(prompts, verbose=False).input_ids]
 

@@ -11,6 +11,9 @@ from sidecars.stt import events, recording, upload
 from sidecars.stt.engine import Engine, Transcriber
 from sidecars.stt.realtime import Session
 from sidecars.stt.vad import RATE
+from sidecars.worker import Urgency
+
+SHORT_BYTES = 100_000  # three seconds of a wav at 16 kHz
 
 TRANSCRIBER = web.AppKey("transcriber", Transcriber)
 MODEL = web.AppKey("model", str)
@@ -26,7 +29,8 @@ async def transcriptions(request: web.Request) -> web.Response:
             raise Refusal(f"response_format {form!r} is not offered. Use json or text.", param="response_format")
         if fields.get("stream") == "true":
             raise Refusal("A transcript is not streamed. Leave out `stream`, or use /v1/realtime.", param="stream")
-        text = await transcriber.transcribe(recording.read(file), transcriber.language(fields.get("language")))
+        urgency = Urgency.SHORT if file.tell() <= SHORT_BYTES else Urgency.LONG
+        text = await transcriber.transcribe(recording.read(file), transcriber.language(fields.get("language")), urgency)
     return web.json_response({"text": text}) if form == "json" else web.Response(text=text)
 
 
@@ -53,7 +57,8 @@ async def close_sessions(app: web.Application) -> None:
 
 
 def create_app(engine: Engine, model: str) -> web.Application:
-    app = server.application(model, 0, lambda worker: worker.run(engine.transcribe, np.zeros(RATE, np.float32), None))
+    silence = np.zeros(RATE, np.float32)
+    app = server.application(model, 0, lambda worker: worker.run(Urgency.SHORT, engine.transcribe, silence, None))
     app[TRANSCRIBER] = Transcriber(engine, app[server.WORKER])
     app[MODEL] = model
     app[SOCKETS] = set()

@@ -3,14 +3,15 @@
 import asyncio
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from sidecars.audio import Samples, Waveform, to_waveform
 from sidecars.errors import Refusal
 from sidecars.stt.pauses import cut_at_pauses
-from sidecars.worker import Worker
+from sidecars.worker import Urgency, Worker
 
 
 class Engine(Protocol):
@@ -25,6 +26,8 @@ class Engine(Protocol):
 class Transcriber(Struct, frozen=True):
     engine: Engine
     worker: Worker
+    # Long recordings are decoded here, so that they cannot fill the loop's own threads, which hear live audio.
+    reader: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2, "reader"))
 
     def language(self, typed: str | None) -> str | None:
         """The engine's code for `en`, `EN` or `en-US`; None leaves it to the engine."""
@@ -39,12 +42,14 @@ class Transcriber(Struct, frozen=True):
             )
         return code
 
-    async def transcribe(self, audio: Iterable[Samples], language: str | None) -> str:
+    async def transcribe(self, audio: Iterable[Samples], language: str | None, urgency: Urgency) -> str:
         """Holds one piece at a time, so memory does not grow with the length of the audio."""
         pieces = cut_at_pauses(audio)
+        threads = self.reader if urgency is Urgency.LONG else None
         texts = []
-        while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+        while (piece := await asyncio.get_running_loop().run_in_executor(threads, next, pieces, None)) is not None:
             # Models invent words for silence.
             if piece.spoken:
-                texts.append(await self.worker.run(self.engine.transcribe, to_waveform(piece.samples), language))
+                waveform = to_waveform(piece.samples)
+                texts.append(await self.worker.run(urgency, self.engine.transcribe, waveform, language))
         return " ".join(" ".join(texts).split())

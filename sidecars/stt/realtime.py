@@ -15,6 +15,7 @@ from sidecars.stt import events
 from sidecars.stt.engine import Transcriber
 from sidecars.stt.turns import Change, Committed, Started, Stopped, Turns
 from sidecars.stt.vad import RATE
+from sidecars.worker import Urgency
 
 MAX_BUFFERED_MINUTES = 30
 
@@ -106,7 +107,7 @@ class Session:
         while True:
             item, samples, language = await self._waiting.get()
             try:
-                text = await self._transcriber.transcribe([samples], language)
+                text = await self._transcriber.transcribe([samples], language, Urgency.LIVE)
             except Refusal as refusal:
                 await self._send_error(Refusal(f"{item} has no transcript. {refusal}", status=refusal.status), None)
             else:

@@ -1,6 +1,9 @@
 """The tts route."""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,13 +11,16 @@ import numpy as np
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from sidecars import server
-from sidecars.audio import Samples, join, to_samples
+from sidecars import replies, server
+from sidecars.audio import Samples, to_samples
 from sidecars.errors import Refusal
 from sidecars.tts import formats, sentences, voices
 from sidecars.tts.engine import Engine
+from sidecars.worker import Urgency
 
 MAX_CHARACTERS = 20_000
+SHORT_CHARACTERS = 50
+WARM_UP = "The voice is ready."
 
 
 class CustomVoice(Struct, frozen=True):
@@ -33,7 +39,7 @@ class Speaker(Struct, frozen=True):
     engine: Engine
     voices: Path
 
-    async def speech(self, request: web.Request) -> web.Response:
+    async def speech(self, request: web.Request) -> web.StreamResponse:
         ask = server.decode(await request.read(), Ask)
         if len(ask.input) > MAX_CHARACTERS:
             raise Refusal(f"The input is over {MAX_CHARACTERS} characters. Send it in parts.", param="input")
@@ -46,9 +52,14 @@ class Speaker(Struct, frozen=True):
         name = ask.voice.id if isinstance(ask.voice, CustomVoice) else ask.voice or ""
         voice = voices.find(self.voices, name.strip())
 
-        samples = join([await request.app[server.WORKER].run(self.speak, piece, voice) for piece in pieces])
-        audio = await asyncio.to_thread(formats.encode, samples, self.engine.rate, form, ask.speed or 1)
-        return web.Response(body=audio, content_type=form.content_type)
+        urgency = Urgency.SHORT if len(ask.input) <= SHORT_CHARACTERS else Urgency.LONG
+        with replies.spool() as file:
+            with formats.encoder(file, form, self.engine.rate, ask.speed or 1) as encoder:
+                for piece in pieces:
+                    samples = await request.app[server.WORKER].run(urgency, self.speak, piece, voice)
+                    await _uninterrupted(partial(encoder.write, samples))
+                await _uninterrupted(encoder.flush)
+            return await replies.send(request, file, form.content_type)
 
     def speak(self, text: str, voice: Path | None) -> Samples:
         waveform = self.engine.speak(text, voice)
@@ -57,8 +68,19 @@ class Speaker(Struct, frozen=True):
         return to_samples(waveform)
 
 
+async def _uninterrupted(step: Callable[[], None]) -> None:
+    """Runs on a thread, and holds back a cancellation until it ends: closing a container in use crashes FFmpeg."""
+    running = asyncio.get_running_loop().run_in_executor(None, step)
+    try:
+        await asyncio.shield(running)
+    finally:
+        while not running.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([running])
+
+
 def create_app(engine: Engine, model: str, voices: Path) -> web.Application:
     speaker = Speaker(engine, voices)
-    app = server.application(model, 0, lambda worker: worker.run(speaker.speak, "The voice is ready.", None))
+    app = server.application(model, 0, lambda worker: worker.run(Urgency.SHORT, speaker.speak, WARM_UP, None))
     app.router.add_post("/v1/audio/speech", speaker.speech)
     return app

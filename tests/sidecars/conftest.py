@@ -33,6 +33,7 @@ def serve():
         http = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, verify=False)
         sdk = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0, http_client=http)
         lanes.append(SimpleNamespace(engine=engine, port=port, http=http, sdk=sdk, stop=lambda: run(runner.cleanup())))
+        lanes[-1].worker = app[server.WORKER]
         return lanes[-1]
 
     yield start

@@ -112,5 +112,20 @@ def test_bad_reranker_requests_name_their_fault(reranker, refusal, path, body, s
     assert cause in refusal(reranker.http.post(path, json=body), status)
 
 
+def test_the_most_pairs_are_scored_whatever_commas_and_quotes_they_hold(reranker):
+    texts = ['a,",,\\'] * 16384
+    data = reranker.http.post("/v1/score", json={"text_1": texts, "text_2": texts}).json()["data"]
+    assert [entry["score"] for entry in data] == [0.5] * 16384
+
+
+def test_a_batch_is_bounded_by_its_padded_tokens(serve):
+    engine = Words()
+    lane = serve(create_app(engine, "embed", "small", 4000), engine)
+    lengths = [3000, *[500] * 5, *[1] * 20]
+    reply = lane.sdk.embeddings.create(model="small", input=[" ".join("a" * length) for length in lengths])
+    assert [len(prompts) for prompts, _ in engine.calls] == [1, 4, 4, 16, 1]
+    assert reply.usage.prompt_tokens == sum(lengths)
+
+
 def test_the_model_is_listed_with_its_context(embedder):
     assert [(model.id, model.max_model_len) for model in embedder.sdk.models.list()] == [("small", 10)]

@@ -1,5 +1,9 @@
 import io
+import threading
 import wave
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
 
 import av
 import numpy as np
@@ -7,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecars.tts import sentences
+from sidecars import replies
+from sidecars.tts import formats, sentences
 from sidecars.tts.app import create_app
 from tests.support.sound import decode
 from tests.support.stand_ins import Voice
@@ -65,6 +70,46 @@ def test_each_format_holds_the_whole_speech(tts, form, content_type, codec, rate
 @pytest.mark.parametrize("speed", [0.25, 1.5, 4])
 def test_speed_changes_the_length_and_keeps_the_pitch(tts, speed):
     assert_hum(decode(post(tts, input=TEXT * 3, speed=speed).content, 24000), 6 / speed)
+
+
+@pytest.mark.parametrize("speed", [0.25, 1, 4])
+@pytest.mark.parametrize("form", ["wav", "mp3", "opus", "flac"])
+def test_a_reply_of_several_pieces_states_its_true_length(tts, monkeypatch, form, speed):
+    monkeypatch.setattr(replies, "CHUNK_BYTES", 5000)
+    audio = post(tts, input=f"{TEXT}\n\n" * 3, response_format=form, speed=speed).content
+    with av.open(io.BytesIO(audio)) as container:
+        assert container.duration / av.time_base == pytest.approx(6 / speed, rel=0.02, abs=0.1)
+    assert len(decode(audio, 24000)) / 24000 == pytest.approx(6 / speed, rel=0.03)
+    if form == "wav":
+        with wave.open(io.BytesIO(audio)) as file:
+            assert 44 + 2 * file.getnframes() == len(audio)
+
+
+def test_a_caller_that_hangs_up_does_not_close_the_file_under_its_encoder(tts, monkeypatch):
+    entered, gate, written, write = threading.Event(), threading.Event(), threading.Event(), formats.Encoder.write
+
+    def held(encoder, samples):
+        entered.set()
+        assert gate.wait(60)
+        write(encoder, samples)
+        written.set()
+
+    monkeypatch.setattr(formats.Encoder, "write", held)
+    with closing(HTTPConnection("127.0.0.1", tts.port)) as caller:
+        caller.request("POST", "/v1/audio/speech", rb'{"input": "One.\n\nTwo."}')
+        assert entered.wait(60)
+    # The server has seen the hang-up by the time that it answers this.
+    tts.http.get("/health")
+    gate.set()
+    assert written.wait(60)
+    assert post(tts).status_code == 200
+    assert [text for text, _ in tts.engine.calls] == ["One.", TEXT]
+
+
+def test_a_full_disk_fails_a_long_reply_but_not_a_short_one(tts, refusal, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: Path("/dev/full").open("w+b", 0))  # noqa: SIM115
+    assert "lobesctl logs" in refusal(post(tts, input=TEXT * 15), 500)
+    assert post(tts).status_code == 200
 
 
 def test_long_text_is_split_at_sentences_and_spoken_whole(tts):

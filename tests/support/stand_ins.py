@@ -55,6 +55,9 @@ class Voice(StandIn):
 class Words(StandIn):
     """A token is a word. A text's vector is seeded by it; a pair's logit is its shared words, less one."""
 
+    def shorten(self, text, tokens):
+        return " ".join(text.split()[:tokens])
+
     def count(self, prompts):
         return [len(" ".join(prompt).split()) for prompt in prompts]
 
