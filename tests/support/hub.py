@@ -1,0 +1,198 @@
+"""A stand-in for the Hugging Face hub, in the standard library.
+
+`python3 hub.py PORT [ADDRESS]` runs one in which every repository exists. Tests use `with Hub() as hub`.
+"""
+
+import hashlib
+import io
+import json
+import re
+import shutil
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+ANY_MODEL = {"config.json": b'{"model_type": "llama"}', "model.safetensors": b"weights " * 512}
+LARGE = (".safetensors", ".gguf", ".onnx", ".bin")  # the hub keeps these outside git, and redirects to them
+PAGE = 3
+
+
+def reading(content):
+    return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+
+
+def size(content):
+    return content.stat().st_size if isinstance(content, Path) else len(content)
+
+
+@dataclass
+class Commit:
+    files: dict  # each name's bytes, or a Path to them
+
+    @cached_property
+    def entries(self):
+        return [self.entry(name, content) for name, content in self.files.items()]
+
+    @cached_property
+    def id(self):
+        return hashlib.sha1(json.dumps(self.entries).encode()).hexdigest()
+
+    @staticmethod
+    def entry(name, content):
+        git, lfs = hashlib.sha1(b"blob %d\0" % size(content)), hashlib.sha256()
+        with reading(content) as source:
+            while piece := source.read(1 << 20):
+                git.update(piece)
+                lfs.update(piece)
+        entry = {"type": "file", "path": name, "size": size(content), "oid": git.hexdigest()}
+        return entry | ({"lfs": {"oid": lfs.hexdigest(), "size": size(content)}} if name.endswith(LARGE) else {})
+
+
+@dataclass
+class Repository:
+    commits: list = field(default_factory=list)
+    token: str | None = None  # it is private to this token
+    gated: bool = False  # but anyone may see its files' names
+
+
+@dataclass(frozen=True)
+class Seen:
+    path: str
+    token: str | None
+    start: int
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self, port=0, address="127.0.0.1", has_everything=False):
+        super().__init__((address, port), Handler)
+        self.url = f"http://{address}:{self.server_port}"
+        self.has_everything = has_everything
+        self.repositories = {}
+        self.storage = self  # the hub that large files are redirected to
+        self.seen = []
+        self.statuses = []  # the next requests get these instead
+        self.faults = {}  # for a file's name, what its next transfers suffer: "cut", "stall", "damage" or "no range"
+        self.flowing = threading.Event()  # clear it to hold every transfer
+        self.flowing.set()
+        self.closing = threading.Event()
+
+    def publish(self, repo, files, **access):
+        """Adds a commit, and gives its id."""
+        commit = Commit(files)
+        self.repositories.setdefault(repo, Repository(**access)).commits.append(commit)
+        return commit.id
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.flowing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    ROUTES = (
+        ("revision", r"/api/models/([^/]+/[^/]+)/revision/(\w+)"),
+        ("tree", r"/api/models/([^/]+/[^/]+)/tree/(\w+)"),
+        ("stored", r"/storage/([^/]+/[^/]+)/(\w+)/(.+)"),
+        ("transfer", r"/api/resolve-cache/models/([^/]+/[^/]+)/(\w+)/(.+)"),
+        ("resolve", r"/([^/]+/[^/]+)/resolve/(\w+)/(.+)"),
+    )
+
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        self.token = self.headers.get("Authorization", "").removeprefix("Bearer ") or None
+        self.start = int(self.headers.get("Range", "0").strip("bytes=-"))
+        self.server.seen.append(Seen(path, self.token, self.start))
+        if self.server.statuses:
+            return self.answer(self.server.statuses.pop(0))
+        for route, pattern in self.ROUTES:
+            if match := re.fullmatch(pattern, path):
+                with suppress(ConnectionError):
+                    self.serve(route, *match.groups())
+                return None
+        return self.answer(404)
+
+    def serve(self, route, repo, revision, *name):
+        if self.server.has_everything and repo not in self.server.repositories:
+            self.server.publish(repo, ANY_MODEL)
+        found = self.server.repositories.get(repo)
+        self.allowed = found and (found.token in (None, self.token) or route == "stored")
+        if not self.allowed and not (found and found.gated):
+            return self.refuse(404 if self.token else 401, "RepoNotFound")
+        if not self.allowed and name:
+            return self.refuse(403 if self.token else 401, "GatedRepo")
+        commit = ({each.id: each for each in found.commits} | {"main": found.commits[-1]}).get(revision)
+        if not commit or (name and name[0] not in commit.files):
+            return self.refuse(404, "EntryNotFound" if commit else "RevisionNotFound")
+        return getattr(self, route)(repo, commit, *name)
+
+    def revision(self, repo, commit):
+        self.answer(200, {"id": repo, "sha": commit.id, "siblings": [{"rfilename": name} for name in commit.files]})
+
+    def tree(self, repo, commit):
+        folders = sorted({name.rpartition("/")[0] for name in commit.files} - {""})
+        entries = [{"type": "directory", "path": folder, "size": 0, "oid": "0" * 40} for folder in folders]
+        masked = {"lfs": {"oid": "*" * 64}}
+        entries += [entry | masked if "lfs" in entry and not self.allowed else entry for entry in commit.entries]
+        first = int(parse_qs(urlsplit(self.path).query).get("cursor", [0])[0])
+        following = f"{self.server.url}/api/models/{repo}/tree/{commit.id}?recursive=true&cursor={first + PAGE}"
+        link = {"Link": f'<{following}>; rel="next"'} if entries[first + PAGE :] else {}
+        self.answer(200, entries[first : first + PAGE], link)
+
+    def resolve(self, repo, commit, name):
+        large = name.endswith(LARGE)
+        base = f"{self.server.storage.url}/storage" if large else "/api/resolve-cache/models"
+        self.answer(302 if large else 307, headers={"Location": f"{base}/{repo}/{commit.id}/{quote(name)}"})
+
+    def transfer(self, repo, commit, name):
+        self.server.flowing.wait()
+        content, faults = commit.files[name], self.server.faults.get(name)
+        fault = faults.pop(0) if faults else None
+        start = 0 if fault == "no range" else self.start
+        length = size(content) - start
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", length)
+        self.end_headers()
+        with reading(content) as source:
+            source.seek(start)
+            if fault in ("cut", "stall"):
+                self.wfile.write(source.read(length // 2))
+            elif fault == "damage":
+                self.wfile.write(b"?" * length)
+            else:
+                shutil.copyfileobj(source, self.wfile)
+        if fault == "stall":
+            self.server.closing.wait()
+
+    stored = transfer
+
+    def refuse(self, status, code):
+        self.answer(status, {"error": code}, {"X-Error-Code": code})
+
+    def answer(self, status, body=None, headers=None):
+        content = json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(content),
+            **(headers or {}),
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    Hub(int(sys.argv[1]), *sys.argv[2:], has_everything=True).serve_forever()
