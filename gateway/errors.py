@@ -1,6 +1,9 @@
 """What the gateway says when it cannot start, or cannot serve a request."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
 
 
 class Fatal(Exception):
@@ -20,3 +23,17 @@ class ApiError(Exception):
 
 def bad_request(message: str) -> ApiError:
     return ApiError(400, "invalid_request", message)
+
+
+def error_of_reply(status: int, body: bytes) -> ApiError:
+    """What a lane or peer said in place of a stream, in its own words where it has any."""
+    if status < 400:
+        return ApiError(502, "upstream_unavailable", "The lane ignored `stream`. Ask again without it.")
+    said = {"message": f"The lane answered {status}: {body[:400].decode(errors='replace')}"}
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        reply = msgspec.json.decode(body, type=dict[str, object])
+        fields = error if isinstance(error := reply.get("error"), dict) else reply
+        said |= {name: value for name in ("message", "type", "code") if isinstance(value := fields.get(name), str)}
+    failure = ApiError(status, "client_error" if status < 500 else "server_error", said["message"])
+    failure.fields |= said
+    return failure

@@ -15,7 +15,7 @@ import uvloop
 
 from gateway import __version__, telemetry
 from gateway.config.folder import Folder
-from gateway.errors import Fatal
+from gateway.errors import ApiError, Fatal
 from gateway.server.app import Server
 from gateway.server.handover import Offer, find_predecessor
 from gateway.server.listen import Listeners
@@ -23,13 +23,15 @@ from gateway.server.shared import Gateway
 
 WATCH_INTERVAL = 0.2
 IDLE_GRACE = 10  # seconds that a replaced gateway, once told to stop, still gives to idle connections
+LAST_WORDS = 3  # seconds for callers that are cut off to take their error
 
 
 class Runner:
     def __init__(self, folder: Folder, name: str | None) -> None:
+        catalog = folder.config.catalog
         self.gateway = Gateway(folder, name)
         self.server = Server(self.gateway)
-        self.listeners = Listeners(self.server, folder.config.catalog.listen, folder.config.catalog.port)
+        self.listeners = Listeners(self.server.connections.accept, catalog.listen, catalog.port)
         self.leaving = asyncio.Event()
         self.replaced = False
         self.deadline = self.idle_deadline = math.inf
@@ -37,7 +39,6 @@ class Runner:
     async def run(self, handover: Path | None) -> None:
         gateway, loop = self.gateway, asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            stack.callback(telemetry.flush)
             stack.push_async_callback(gateway.client.close)
             stack.callback(gateway.probes.stop)
             gateway.probes.restart(gateway.folder.config)
@@ -95,7 +96,7 @@ class Runner:
         self.gateway.draining = True
         self.listeners.close()
         self.leaving.set()
-        telemetry.log(f"{why} Finishing {self.gateway.open_requests} open requests.")
+        telemetry.log(f"{why} Finishing {len(self.server.calls)} open requests.")
 
     async def _drain(self) -> None:
         gateway, server = self.gateway, self.server
@@ -103,14 +104,28 @@ class Runner:
         while time.monotonic() < self.deadline:
             await asyncio.sleep(0.1)
             patient = time.monotonic() < self.idle_deadline
-            if not gateway.open_requests and not patient:
-                for connection in server.connections:
-                    connection.force_close()  # which still sends what is buffered
+            if not server.calls and not patient:
+                server.connections.close_idle()
             # Our successor hears of our predecessor's requests only through us.
             if not server.connections and not (self.replaced and any((await gateway.in_flight()).values())):
                 return
-        telemetry.log(f"Cutting off {gateway.open_requests} open requests.")
-        await server.shutdown(0.1)
+        await self._cut_off()
+
+    async def _cut_off(self) -> None:
+        server, config = self.server, self.gateway.folder.config
+        telemetry.log(f"Cutting off {len(server.calls)} open requests.")
+        message = (
+            f"The gateway of {config.catalog.host} stopped before this request ended. "
+            "Send it again, or raise lobes_gateway.drain_timeout."
+        )
+        error = ApiError(503, "backend_unavailable", message, {"Retry-After": str(config.settings.retry_after)})
+        for call in server.calls:
+            call.interrupt(error)
+        deadline = time.monotonic() + LAST_WORDS
+        while server.connections and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+            server.connections.close_idle()
+        server.connections.abort()
 
 
 def main() -> None:
@@ -135,6 +150,7 @@ def main() -> None:
         await runner.run(options.handover and options.handover.absolute())
 
     try:
-        uvloop.run(serve())
+        with telemetry.writing_log():
+            uvloop.run(serve())
     except Fatal as fault:
         sys.exit(f"lobes-gateway: {fault}")

@@ -1,13 +1,18 @@
 """The log and the Prometheus metrics."""
 
-import asyncio
-import sys
+import logging
+import os
+import random
+import threading
 import time
+import traceback
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
+from functools import lru_cache
 from itertools import accumulate
+from queue import SimpleQueue
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -15,8 +20,11 @@ from prometheus_client.registry import Collector
 
 LABELS = ("role", "outcome", "place", "key")
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
+BACKLOG = 10_000  # lines
+STDERR = 2
 
-_lines: list[str] = []
+_lines: SimpleQueue[tuple[float, str] | None] = SimpleQueue()  # None ends the writer
+_dropped = {"backlog": 0, "unwritable": 0}  # one count for each thread, so that they need no lock
 
 
 class Times:
@@ -54,6 +62,7 @@ class Metrics(Collector):
         for labels, count in self.in_flight.items():
             gauge.add_metric(labels, count)
         yield gauge
+        yield CounterMetricFamily("lobes_log_lines_dropped", "The log was full or closed.", sum(_dropped.values()))
 
 
 def _histogram(name: str, meaning: str, series: dict[tuple[str, ...], Times]) -> Metric:
@@ -65,17 +74,62 @@ def _histogram(name: str, meaning: str, series: dict[tuple[str, ...], Times]) ->
     return family
 
 
+def request_id() -> str:
+    return f"{random.getrandbits(96):024x}"
+
+
 def log(line: str) -> None:
-    """Lines leave in batches, which spares each request a write."""
-    if not _lines:
-        asyncio.get_running_loop().call_later(0.05, flush)
-    _lines.append(line)
+    """Never waits: a log that nobody reads is no reason to stop serving."""
+    if _lines.qsize() < BACKLOG:
+        _lines.put((time.time(), line))
+    else:
+        _dropped["backlog"] += 1
 
 
-def flush() -> None:
-    stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    # A full disk or a closed pipe is no reason to stop serving.
-    with suppress(OSError):
-        sys.stderr.write("".join(f"{stamp} {line}\n" for line in _lines))
-        sys.stderr.flush()
-    _lines.clear()
+def log_bug(fault: BaseException) -> None:
+    """The frames only: an exception's text may quote a prompt."""
+    log(f"Unexpected {type(fault).__name__}:\n{''.join(traceback.format_tb(fault.__traceback__))}")
+
+
+class Libraries(logging.Handler):
+    """Left alone, asyncio and aiohttp would write from the loop's thread, and quote what a caller sent."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1]:
+            log_bug(record.exc_info[1])
+        else:
+            log(f"{record.name}: {str(record.msg).splitlines()[0]}")
+
+
+@contextmanager
+def writing_log() -> Iterator[None]:
+    """Write the log to stderr, from a thread of its own."""
+    logging.root.addHandler(Libraries())
+    writer = threading.Thread(target=_write_batches, daemon=True)
+    writer.start()
+    try:
+        yield
+    finally:
+        _lines.put(None)
+        writer.join(1)
+
+
+def _write_batches() -> None:
+    while True:
+        batch = [_lines.get()]
+        time.sleep(0.05)  # for more lines, which spares each request a write
+        batch += [_lines.get() for _ in range(_lines.qsize())]
+        text = "".join([f"{_stamp(int(when))} {line}\n" for when, line in filter(None, batch)])
+        left = text.encode(errors="replace")
+        try:
+            while left:
+                left = left[os.write(STDERR, left) :]
+        except OSError:
+            _dropped["unwritable"] += left.count(b"\n")
+        if None in batch:
+            return
+
+
+@lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))

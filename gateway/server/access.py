@@ -1,6 +1,9 @@
-"""Who may call: keys, and the origins of web pages."""
+"""Who may call: keys, the origins of web pages, and the names under which a gateway without a key is dialled."""
 
 import re
+import socket
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -18,6 +21,12 @@ EXPOSED = "Retry-After, X-Request-Id, X-Lobes-Tier, X-Lobes-Tier-Reason, X-Lobes
 def authenticate(request: web.BaseRequest, config: Config) -> str:
     """Return the name of the caller's key."""
     if not config.callers:
+        if _is_foreign(host := request.headers.get("Host", ""), config):
+            message = (
+                f"This gateway has no key, so it answers only to its own names, and {host[:100]!a} is none of them. "
+                "List it in lobes_gateway.allowed_hosts, or set lobes_api_key."
+            )
+            raise ApiError(403, "host_not_allowed", message)
         return "none"
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     name = config.callers.get(token.strip()) if scheme.lower() == "bearer" else None
@@ -29,8 +38,10 @@ def authenticate(request: web.BaseRequest, config: Config) -> str:
 
 def cors(request: web.BaseRequest, config: Config, origin: str) -> dict[str, str]:
     """The headers that let a page at `origin` read the reply: none, unless that origin is listed."""
-    listed = [entry.rstrip("/").lower() for entry in config.settings.cors_origins]
-    if origin.isprintable() and (origin.lower() in listed or "*" in listed):
+    listed = {entry.rstrip("/").lower() for entry in config.settings.cors_origins}
+    # Some browsers give an extension another origin on each machine, so SCHEME://* stands for all of a scheme.
+    spellings = (origin.rstrip("/").lower(), f"{origin.partition(':')[0].lower()}://*", "*")
+    if origin.isprintable() and not listed.isdisjoint(spellings):
         return {"Access-Control-Allow-Origin": origin, "Access-Control-Expose-Headers": EXPOSED, "Vary": "Origin"}
     if config.callers or _is_own(request, config.catalog, origin.lower()):
         return {}
@@ -61,9 +72,41 @@ def _is_own(request: web.BaseRequest, catalog: Catalog, origin: str) -> bool:
         return False
     if request.method == "GET" and "Upgrade" not in request.headers:
         return True
-    # Any site can point a name of its own at this address, so only an address or localhost proves anything.
+    # Any site can point a name of its own at this address, so a name proves something only if the owner listed it.
+    name = _name(origin)
+    return name == "localhost" or _is_address(name) or _is_allowed(name, catalog)
+
+
+@lru_cache(maxsize=32)
+def _is_foreign(host: str, config: Config) -> bool:
+    """Whether a stranger could have pointed this name here, to let a page of theirs read the replies."""
+    if not host:
+        return False  # a browser always sends one
+    if not HOST.fullmatch(host):
+        return True
+    name, catalog = _name(host), config.catalog
+    if "." not in name or name.endswith(".localhost") or _is_address(name) or _is_allowed(name, catalog):
+        return False
+    machine = (catalog.host, socket.gethostname())
+    own = (*machine, *(f"{each}.local" for each in machine), *catalog.listen, catalog.origin, "host.docker.internal")
+    return name not in map(_name, (*own, catalog.settings.public_url or ""))
+
+
+def _is_allowed(name: str, catalog: Catalog) -> bool:
+    return any(fnmatchcase(name, _name(entry)) for entry in catalog.settings.allowed_hosts)
+
+
+def _name(place: str) -> str:
+    """The host's name in a URL or a Host header."""
     try:
-        name = urlsplit(origin).hostname or ""
-        return name == "localhost" or bool(ip_address(name))
+        return (urlsplit(place if "//" in place else f"//{place}").hostname or "").removesuffix(".")
+    except ValueError:
+        return ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ip_address(name)
     except ValueError:
         return False
+    return True

@@ -1,21 +1,21 @@
 """The routes, and what every request passes through."""
 
 import asyncio
-import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
 from msgspec import Struct
 
-from gateway.errors import ApiError, bad_request
+from gateway.errors import ApiError, error_of_reply
 from gateway.reports import routes as reports
 from gateway.routing import inference
 from gateway.routing.realtime import realtime
 from gateway.server import access
-from gateway.server.call import Call, json_reply, request_id
+from gateway.server.call import Call
+from gateway.server.connections import Connection, Connections
 from gateway.server.shared import Gateway
-from gateway.telemetry import log
+from gateway.telemetry import log_bug
 
 
 class Endpoint(Struct, frozen=True):
@@ -50,73 +50,54 @@ ROUTES = {
 }
 
 
-class Connection(web.RequestHandler):
-    __slots__ = ()
-
-    def handle_error(
-        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
-    ) -> web.StreamResponse:
-        """aiohttp would answer broken HTTP in plain text, and log the bytes, which may hold a key."""
-        error = bad_request("The request is not valid HTTP, or has a header over 8 KB.")
-        response = json_reply({"error": error.fields}, error.status, {"X-Request-Id": request_id()})
-        response.force_close()
-        return response
-
-    def log_exception(self, *_: object, exc_info: BaseException | None = None, **__: object) -> None:
-        # A body with broken chunks has had its 400, but aiohttp meets it again as it skips the rest.
-        if exc_info and not isinstance(exc_info, web.RequestPayloadError):
-            _log_bug(exc_info)
-
-
-class Server(web.Server):
-    """aiohttp's low-level server: a dict routes faster than an Application, and leaves `Expect` until after the key."""
+class Server:
+    """On aiohttp's low-level server: a dict routes faster than an Application, and `Expect` waits for the key."""
 
     def __init__(self, gateway: Gateway) -> None:
-        super().__init__(partial(_serve, gateway), handler_cancellation=True)
+        self._gateway = gateway
+        self.connections = Connections(self._serve)
+        self.calls: set[Call] = set()
 
-    def __call__(self) -> Connection:
-        return Connection(self, loop=asyncio.get_running_loop(), access_log=None, auto_decompress=False)  # type: ignore[arg-type]
-
-
-async def _serve(gateway: Gateway, request: web.BaseRequest) -> web.StreamResponse:
-    call, path = Call(gateway, request), request.path
-    route = ROUTES.get(path) or (one_model if path.startswith("/v1/models/") else None)
-    gateway.open_requests += 1
-    try:
-        response = await _answer(call, route)
-        if not response.prepared:
-            await call.begin(response)
-        await response.write_eof()
-        return response
-    except (asyncio.CancelledError, ConnectionError):
-        if not isinstance(call.response, web.WebSocketResponse):
-            call.outcome = "hung_up"
-        request.protocol.force_close()
-        raise asyncio.CancelledError from None
-    finally:
-        gateway.open_requests -= 1
-        call.record(route is not None and route.counted)
+    async def _serve(self, connection: Connection, request: web.BaseRequest) -> web.StreamResponse:
+        call, path = Call(self._gateway, connection, request), request.path
+        route = ROUTES.get(path) or (one_model if path.startswith("/v1/models/") else None)
+        self.calls.add(call)
+        try:
+            response = await _answer(call, route)
+            if not response.prepared:
+                await call.begin(response)
+            await response.write_eof()
+            return response
+        except (asyncio.CancelledError, ConnectionError):
+            if not isinstance(call.response, web.WebSocketResponse):
+                call.outcome = call.outcome or "hung_up"
+            connection.transport.close()
+            raise asyncio.CancelledError from None
+        finally:
+            self.calls.discard(call)
+            call.record(route is not None and route.counted)
+            call.close()
 
 
 async def _answer(call: Call, route: Endpoint | None) -> web.StreamResponse:
     try:
-        return await _dispatch(call, route)
-    except ApiError as error:
-        call.outcome = error.code
-        return json_reply({"error": error.fields}, error.status, error.headers)
+        response = await _dispatch(call, route)
+        if not (call.streaming and isinstance(response, web.Response)):
+            return response
+        error = error_of_reply(response.status, response.body if isinstance(response.body, bytes) else b"")
+    except ApiError as refusal:
+        return await call.fail(refusal)
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if call.interruption is None or task is None or task.uncancel():
+            raise
+        error = call.interruption
     except ConnectionError:
         raise
     except Exception as fault:
-        _log_bug(fault)
-        if call.response is not None:
-            raise ConnectionAbortedError from fault
-        bug = ApiError(500, "internal_error", "This is a bug in lobes. Please report it, with the gateway's log.")
-        return json_reply({"error": bug.fields}, bug.status)
-
-
-def _log_bug(fault: BaseException) -> None:
-    """The frames only: an exception's text may quote a prompt."""
-    log(f"Unexpected {type(fault).__name__}:\n{''.join(traceback.format_tb(fault.__traceback__))}")
+        log_bug(fault)
+        error = ApiError(500, "internal_error", "This is a bug in lobes. Please report it, with the gateway's log.")
+    return await call.fail(error)
 
 
 def _dispatch(call: Call, route: Endpoint | None) -> Awaitable[web.StreamResponse]:
@@ -131,5 +112,8 @@ def _dispatch(call: Call, route: Endpoint | None) -> Awaitable[web.StreamRespons
         message = "No such route. An OpenAI client's base URL ends in /v1; GET /capabilities gives each role's path."
         raise ApiError(404, "not_found", message)
     if request.method != route.method and (request.method, route.method) != ("HEAD", "GET"):
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            # Codex tries a WebSocket first, and falls back at once only on this status.
+            raise ApiError(426, "upgrade_required", f"This route takes no WebSocket. Send a plain {route.method}.")
         raise ApiError(405, "method_not_allowed", f"This route takes {route.method}.", {"Allow": route.method})
     return route.handler(call)

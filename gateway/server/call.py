@@ -1,27 +1,33 @@
 """One request, from its first header to its line in the log."""
 
-import random
+import asyncio
 import re
 import time
 from collections.abc import Mapping
 
 import msgspec
-from aiohttp import web
+from aiohttp import WSCloseCode, web
 
 from gateway import telemetry
+from gateway.errors import ApiError
+from gateway.server.buffers import Share
+from gateway.server.connections import Connection
 from gateway.server.shared import Gateway
+from gateway.server.stream import EventStream
+from gateway.upstream.events import error_event
 
 SANE_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+CLOSE_CODES = {401: WSCloseCode.POLICY_VIOLATION, 503: WSCloseCode.TRY_AGAIN_LATER}
 
 
 class Call:
     """One request. It keeps the config that it began with."""
 
-    def __init__(self, gateway: Gateway, request: web.BaseRequest) -> None:
+    def __init__(self, gateway: Gateway, connection: Connection, request: web.BaseRequest) -> None:
         self.gateway, self.request, self.config = gateway, request, gateway.folder.config
-        self.began = time.monotonic()
+        self.connection, self.began = connection, time.monotonic()
         given = request.headers.get("X-Request-Id")
-        self.id = given if given and SANE_ID.fullmatch(given) else request_id()
+        self.id = given if given and SANE_ID.fullmatch(given) else telemetry.request_id()
         self.headers = {"X-Request-Id": self.id}
         self.marker = request.headers.get("X-Lobes-Proxied")
         self.override = request.headers.get("X-Lobes-Override", "").lower() in ("true", "1", "yes")
@@ -29,13 +35,66 @@ class Call:
         self.peer: str | None = None
         self.outcome: str | None = None  # where the status alone would mislead
         self.first_byte: float | None = None
-        self.response: web.StreamResponse | None = None
+        self.response: web.StreamResponse | None = None  # once the caller has had content. Comments are none.
+        self.interruption: ApiError | None = None
+        self._stream: EventStream | None = None
+        self._shares: list[Share] = []
+        self._task = asyncio.current_task()
+
+    @property
+    def streaming(self) -> bool:
+        """Whether the caller has had the 200 of a stream."""
+        return self._stream is not None and self._stream.response is not None
+
+    def expect_stream(self) -> EventStream:
+        """From now on, a long wait gives the caller its 200, and comment lines."""
+        if self._stream is None:
+            self._stream = EventStream(self.request, self._prepare)
+        return self._stream
+
+    def share(self) -> Share:
+        """A share of the buffers, which ends with the call at the latest."""
+        self._shares.append(share := Share(self.gateway.buffers, self.config, self.key))
+        return share
 
     async def begin(self, response: web.StreamResponse) -> None:
+        if self._stream:
+            self._stream.stop()
+        self.response = response
+        await self._prepare(response)
+
+    async def fail(self, error: ApiError) -> web.StreamResponse:
+        """Tell the caller of an error, in the way that is still open."""
+        self.outcome, response = error.code, self.response
+        if self._stream and self.streaming:
+            return await self._stream.end(error_event(self.request.path, error, first=response is None))
+        if response is None:
+            return json_reply({"error": error.fields}, error.status, error.headers)
+        if not isinstance(response, web.WebSocketResponse):
+            raise ConnectionAbortedError  # the caller learns of it from a body that is cut short
+        if not response.closed:
+            await response.send_json({"type": "error", "event_id": f"event_{self.id}", "error": error.fields})
+            await response.close(code=CLOSE_CODES.get(error.status, WSCloseCode.INTERNAL_ERROR))
+        return response
+
+    def interrupt(self, error: ApiError) -> None:
+        """From outside the call's task: stop whatever it waits for, and have it fail."""
+        if self._task and not self.interruption:
+            self.interruption = error
+            self._task.cancel()
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.stop()
+        for share in self._shares:
+            share.release()
+        # Either would keep this call alive until a collection.
+        self._stream = self._task = None
+
+    async def _prepare(self, response: web.StreamResponse) -> None:
         response.headers.update(self.headers)
         if self.gateway.draining or self.request.content.exception():
             response.force_close()
-        self.response = response
         await response.prepare(self.request)
 
     def mark_first_byte(self) -> None:
@@ -43,7 +102,7 @@ class Call:
 
     def record(self, counted: bool) -> None:
         seconds, request = time.monotonic() - self.began, self.request
-        status = self.response.status if self.response is not None else 499
+        status = self.response.status if self.response is not None else 200 if self.streaming else 499
         outcome = self.outcome or ("ok" if status < 400 else "client_error" if status < 500 else "server_error")
         if counted:
             metrics, labels = self.gateway.metrics, (self.role, outcome, self.place, self.key)
@@ -56,10 +115,6 @@ class Call:
                 f"{request.method} {request.rel_url.raw_path[:100]!a} {status} {outcome} {seconds * 1000:.0f}ms "
                 f"role={self.role} place={self.peer or self.place} key={self.key} from={request.remote} id={self.id}"
             )
-
-
-def request_id() -> str:
-    return f"{random.getrandbits(96):024x}"
 
 
 def json_reply(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:

@@ -110,11 +110,16 @@ class Offer:
         """Hand the sockets to each that asks, until one says that it is ready. One that dies first changes nothing."""
         taken = False
         while not taken:
-            link, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+            try:
+                link, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+            except OSError:
+                await asyncio.sleep(0.1)  # out of descriptors, which passes
+                continue
             with link, suppress(OSError):
-                socket.send_fds(link, [b"!"], [each.fileno() for each in sockets()])
+                # Before the sockets go: once a successor has them, we must be able to hear that it is ready.
                 reader, writer = await asyncio.open_unix_connection(sock=link.dup())
                 try:
+                    socket.send_fds(link, [b"!"], [each.fileno() for each in sockets()])
                     if taken := await reader.readline() == READY:
                         replaced()
                     while await reader.readline() == ASK:

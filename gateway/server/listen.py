@@ -95,12 +95,12 @@ class Listeners:
 
 
 async def _resolve(name: str) -> list[str]:
-    if name in INTERFACES:
-        held = psutil.net_if_addrs().get(INTERFACES[name], [])
-        addresses = [each.address for each in held if each.family in (socket.AF_INET, socket.AF_INET6)]
-        return [address for address in addresses if not ip_address(address).is_link_local]
     try:
+        if name in INTERFACES:
+            held = psutil.net_if_addrs().get(INTERFACES[name], [])
+            addresses = [each.address for each in held if each.family in (socket.AF_INET, socket.AF_INET6)]
+            return [address for address in addresses if not ip_address(address).is_link_local]
         found = await asyncio.get_running_loop().getaddrinfo(name.strip("[]"), None, type=socket.SOCK_STREAM)
-    except (socket.gaierror, UnicodeError):
+    except (OSError, UnicodeError):
         return []
     return [str(entry[4][0]) for entry in found]

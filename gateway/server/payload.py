@@ -6,6 +6,7 @@ import re
 import secrets
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 
 import msgspec
 from msgspec import Raw, Struct
@@ -14,9 +15,15 @@ from gateway.errors import bad_request
 
 Fields = dict[str, Raw]
 MAX_FIELDS, MAX_MASKS = 10_000, 1_000_000
-PART_TYPES = {"image": rb"image_url|input_image|image", "video": rb"video_url|input_video", "audio": rb"input_audio"}
+MAX_COMMAS = 1_000_000  # in a history whose parts are built
+PART_TYPES = {
+    "image": ("image_url", "input_image", "image"),
+    "video": ("video_url", "input_video"),
+    "audio": ("input_audio",),
+}
 # Quotes inside a JSON string are escaped, so text that only speaks of such a part cannot match.
-PARTS = {kind: re.compile(rb'"type"\s*:\s*"(?:%b)"' % types) for kind, types in PART_TYPES.items()}
+PARTS = {kind: re.compile(rb'"type"\s*:\s*"(?:%b)"' % "|".join(types).encode()) for kind, types in PART_TYPES.items()}
+TRUE = Raw(b"true")
 MASK = rb"\u0000" + secrets.token_hex(8).encode()
 
 
@@ -33,11 +40,21 @@ class Opening(Struct, array_like=True):
     third: Message | None = None
 
 
+class Part(Struct, gc=False):
+    """A message or a part of one, with the fields that may hold more parts. A call's arguments are not among them."""
+
+    type: str | None = None
+    content: "list[Part | str] | Part | str | None" = None
+    output: "list[Part | str] | Part | str | None" = None
+    source: "Part | str | None" = None
+
+
 class Name(str):
     """A field name that passes through a hook, which can count it."""
 
 
 _fields, _text, _opening = msgspec.json.Decoder(Fields), msgspec.json.Decoder(str), msgspec.json.Decoder(Opening)
+_parts = msgspec.json.Decoder(list[Part | str])
 # libc's search is five times as fast as that of `bytes`. It stops at a NUL, which valid JSON never holds.
 _strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
 
@@ -90,7 +107,18 @@ class Payload:
         # Every chat request is asked about audio, and a pattern is slow to rule it out.
         if kind == "audio" and not _strstr(self._data, b'"input_audio"'):
             return False
-        return PARTS[str(kind)].search(self._history()) is not None
+        history = self._history()
+        if not PARTS[str(kind)].search(history):
+            return False
+        # Where the parts are too many or too odd to build, the pattern's answer stands.
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            if self._data.count(b",") < MAX_COMMAS:
+                return _has_part(_parts.decode(history), PART_TYPES[str(kind)])
+        return True
+
+    @property
+    def wants_stream(self) -> bool:
+        return self.fields.get("stream") == TRUE
 
     def conversation(self) -> int:
         """A number that stays the same as a conversation grows: that of its start, up to the first user message."""
@@ -111,6 +139,14 @@ class Payload:
     def _history(self) -> Raw:
         fields = self.fields
         return fields.get("messages") or fields.get("input") or fields.get("prompt") or Raw()
+
+
+def _has_part(node: list[Part | str] | Part | str | None, types: tuple[str, ...]) -> bool:
+    if isinstance(node, list):
+        return any(_has_part(each, types) for each in node)
+    if isinstance(node, Part):
+        return node.type in types or any(_has_part(each, types) for each in (node.content, node.output, node.source))
+    return False
 
 
 def _split(data: bytes) -> Fields:

@@ -1,186 +1,169 @@
-"""All dialling of lanes and peers."""
+"""All dialling of lanes and peers.
+
+Inference goes through a small client of our own, since aiohttp's would add half again to the cost of a request.
+Probes and WebSockets use aiohttp's.
+"""
 
 import asyncio
-import os
-import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import lru_cache
-from typing import Any
 
 import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import RawResponseMessage
 from yarl import URL
 
 from contract.catalog import GatewaySettings
-from gateway.config.table import is_loopback
-from gateway.errors import ApiError
+from gateway.upstream.connection import KEEP_IDLE, Connection, Pool, Unreachable, socket_to, why_unreachable
+from gateway.upstream.reply import MAX_SHORT_BODY, Dropped, Garbled, Reply
 
-FAULTS = (aiohttp.ClientError, OSError, aiohttp.http.HttpProcessingError)
-STALE = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
-BUFFER = 64 * 1024
+FAULTS = (aiohttp.ClientError, OSError)
+CROSSING = 0.5  # seconds within which a close may have crossed our request on the wire
 Pieces = tuple[bytes | memoryview, ...]
 
 
 class Rejected(Exception):
     """An ordinary reply to a WebSocket handshake."""
 
-    def __init__(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
-        self.reply, self.body = reply, body
-
-
-class Posted:
-    """What the relay needs of a ClientResponse."""
-
-    def __init__(self, connection: Connection, message: RawResponseMessage, content: aiohttp.StreamReader) -> None:
-        self._connection, self.status, self.headers, self.content = connection, message.code, message.headers, content
-        length = message.headers.get("Content-Length")
-        self.content_length = None if length is None else int(length)
-
-    async def read(self) -> bytes:
-        return self.content.read_nowait() if self.content.is_eof() else await self.content.read()
-
-    def release(self) -> None:
-        transport = self._connection.transport
-        if transport and transport.get_write_buffer_size():
-            transport.abort()  # it answered without reading all of the request
-        self._connection.release()
-
-
-Reply = aiohttp.ClientResponse | Posted
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        self.status, self.headers, self.body = status, headers, body
 
 
 class Client:
     def __init__(self) -> None:
-        # vLLM drops idle connections after 5 s.
-        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=4, socket_factory=_socket))
-        self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_socket))
-        self._sockets = _session(aiohttp.TCPConnector(limit=0, socket_factory=_socket), middlewares=[_upgraded])
+        self._pools: dict[str, Pool] = {}  # by origin
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_IDLE, socket_factory=socket_to),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+        )
+        self._sockets = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=socket_to),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            middlewares=[_upgraded],
+        )
 
     async def close(self) -> None:
-        for session in (self._pooled, self._fresh, self._sockets):
-            await session.close()
+        for pool in self._pools.values():
+            pool.close()
+        await self._session.close()
+        await self._sockets.close()
 
     async def get(self, url: str, headers: Mapping[str, str], seconds: float) -> tuple[int, bytes]:
-        async with asyncio.timeout(seconds), self._pooled.get(url, headers=headers, allow_redirects=False) as reply:
+        async with asyncio.timeout(seconds), self._session.get(url, headers=headers, allow_redirects=False) as reply:
             return reply.status, await reply.read()
 
-    async def post(self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: GatewaySettings) -> Posted:
+    async def post(self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: GatewaySettings) -> Reply:
+        """Send a request, and again only if it met a connection that the other side was closing as idle.
+
+        The signs of that: the connection was a kept one, it ended at once without a byte, and the server still takes
+        new ones. An engine that the request has crashed takes longer than that to come back.
+        """
+        pool, head = self._address(url, headers, sum(map(len, pieces)))
+        kept = pool.take()
+        connection = kept or await pool.dial(limits.connect_timeout)
+        reply, sent = _send(connection, (head, *pieces), limits), time.monotonic()
         try:
-            return await _post(self._pooled, url, headers, pieces, limits)
-        except aiohttp.ClientConnectorError:
-            raise
-        except STALE:
-            return await _post(self._fresh, url, headers, pieces, limits)
+            return await _answered(reply)
+        except Dropped:
+            if not kept or reply.begun or time.monotonic() - sent > CROSSING:
+                raise
+        try:
+            connection = await pool.dial(limits.connect_timeout)
+        except Unreachable:
+            raise Dropped from None
+        return await _answered(_send(connection, (head, *pieces), limits))
 
     async def upload(
-        self, url: str, headers: Mapping[str, str], chunks: AsyncIterator[bytes], limits: GatewaySettings
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        chunks: AsyncIterator[bytes],
+        limits: GatewaySettings,
+        length: int | None = None,
     ) -> Reply:
         """Send a body as it arrives. It may not be at hand for a second try, so it gets a new connection."""
-        timeout, loop = _timeout(limits.connect_timeout, limits.read_timeout), asyncio.get_running_loop()
-        waiting = True
-
-        async def paced() -> AsyncIterator[bytes]:
-            async for chunk in chunks:
-                if waiting and not silence.expired():
-                    silence.reschedule(loop.time() + limits.read_timeout)
-                yield chunk
-
-        try:
-            async with asyncio.timeout(None) as silence:
-                return await self._fresh.post(
-                    URL(url), headers=headers, data=paced(), timeout=timeout, allow_redirects=False
-                )
-        except aiohttp.ClientConnectionError as fault:
-            if isinstance(fault.__cause__, ApiError):
-                raise fault.__cause__ from None
-            raise
-        finally:
-            waiting = False
+        pool, head = self._address(url, headers, length)
+        connection = await pool.dial(limits.connect_timeout)
+        reply = _send(connection, (head,), limits)
+        reply.upload = asyncio.create_task(_upload(connection, reply, chunks, chunked=length is None))
+        return await _answered(reply)
 
     async def websocket(
         self, url: str, headers: Mapping[str, str], max_message: int, limits: GatewaySettings
     ) -> aiohttp.ClientWebSocketResponse:
+        # aiohttp pings after `heartbeat` seconds of silence, and waits half as long again.
+        heartbeat = limits.read_timeout * 2 / 3
         try:
             async with asyncio.timeout(2 * limits.connect_timeout):
-                return await self._sockets.ws_connect(URL(url), headers=headers, max_msg_size=max_message)
-        except TimeoutError:
-            raise aiohttp.ConnectionTimeoutError from None
+                return await self._sockets.ws_connect(
+                    URL(url), headers=headers, max_msg_size=max_message, heartbeat=heartbeat
+                )
+        except TimeoutError as fault:
+            raise Unreachable(why_unreachable(fault)) from None
 
-
-async def _post(
-    session: aiohttp.ClientSession, url: str, headers: Mapping[str, str], pieces: Pieces, limits: GatewaySettings
-) -> Posted:
-    """Every inference request passes here, so it uses only the session's pool and parser, and writes once, uncopied.
-
-    `session.post` would add half again to the cost of a request, for redirects, cookies and forms.
-    """
-    request, opening = _opening(url)
-    assert session.connector
-    try:
-        connection = await session.connector.connect(request, [], _timeout(limits.connect_timeout, None))
-    except TimeoutError:
-        raise aiohttp.ConnectionTimeoutError from None
-    protocol, transport = connection.protocol, connection.transport
-    try:
-        if protocol is None or transport is None or transport.is_closing():
-            raise aiohttp.ServerDisconnectedError
-        protocol.set_response_params(read_until_eof=True, read_timeout=limits.read_timeout, read_bufsize=BUFFER)
+    def _address(self, url: str, headers: Mapping[str, str], length: int | None) -> tuple[Pool, bytes]:
+        origin, opening = _opening(url)
+        if origin not in self._pools:
+            self._pools[origin] = Pool(URL(origin))
         # Every value has been checked to be printable, so none can start another line.
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        transport.writelines([f"{opening}{lines}Content-Length: {sum(map(len, pieces))}\r\n\r\n".encode(), *pieces])
-        protocol.start_timeout()
-        message, content = await protocol.read()
-        while message.code < 200:
-            message, content = await protocol.read()
-        return Posted(connection, message, content)
-    except BaseException:
-        if transport:
-            transport.abort()  # closing would wait for a lane that has stopped reading
-        connection.close()
-        raise
+        framing = "Transfer-Encoding: chunked" if length is None else f"Content-Length: {length}"
+        return self._pools[origin], f"{opening}{lines}{framing}\r\n\r\n".encode()
+
+
+def was_sent(fault: BaseException) -> bool:
+    """Whether the request may have reached the other side."""
+    return not isinstance(fault, Unreachable | aiohttp.ClientConnectorError)
 
 
 def is_silence(fault: BaseException) -> bool:
     """Whether the other side took the request and then said nothing for `read_timeout`."""
-    return isinstance(fault, TimeoutError) and not isinstance(fault, aiohttp.ConnectionTimeoutError) and not fault.errno
+    return isinstance(fault, TimeoutError) and not fault.errno
 
 
 def describe(fault: BaseException) -> str:
-    """The cause in plain words. aiohttp's own would give away the lane's address."""
-    if isinstance(fault, aiohttp.ClientConnectorDNSError):
-        return "its name does not resolve"
-    if isinstance(fault, aiohttp.ClientSSLError):
-        return "its TLS handshake failed"
+    """The cause in plain words. A library's own would give away the lane's address."""
+    if isinstance(fault, Unreachable):
+        return str(fault)
     if isinstance(fault, aiohttp.ClientConnectorError):
-        return os.strerror(fault.errno).lower() if fault.errno else "no connection could be made"
+        return why_unreachable(fault.os_error)
     if isinstance(fault, TimeoutError):
         return "it did not answer in time"
-    if isinstance(fault, aiohttp.ClientResponseError):
+    if isinstance(fault, Garbled | aiohttp.ClientResponseError):
         return "its answer was not valid HTTP"
     return "it dropped the connection"
 
 
-def _session(connector: aiohttp.TCPConnector, **options: Any) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-        read_bufsize=BUFFER,
-        **options,
-    )
+def _send(connection: Connection, pieces: Pieces, limits: GatewaySettings) -> Reply:
+    if connection.transport.is_closing():
+        raise Dropped
+    connection.transport.writelines(pieces)
+    return Reply(connection, limits.read_timeout)
 
 
-def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    family, kind, protocol, _, (host, *_) = address
-    made = socket.socket(family, kind, protocol)
-    if not is_loopback(str(host)):
-        # A host that loses power closes nothing. Have the kernel notice in 30 s, long before `read_timeout`.
-        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 15)
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 30_000)
-    return made
+async def _answered(reply: Reply) -> Reply:
+    try:
+        await reply.head()
+    except BaseException:
+        reply.release()
+        raise
+    return reply
+
+
+async def _upload(connection: Connection, reply: Reply, chunks: AsyncIterator[bytes], *, chunked: bool) -> None:
+    transport = connection.transport
+    try:
+        async for chunk in chunks:
+            if transport.is_closing():
+                return
+            transport.writelines((b"%x\r\n" % len(chunk), chunk, b"\r\n") if chunked else (chunk,))
+            await connection.writable.wait()
+            reply.renew()
+        if chunked and not transport.is_closing():
+            transport.write(b"0\r\n\r\n")
+    except Exception as fault:
+        reply.fail(fault)
 
 
 async def _upgraded(
@@ -188,17 +171,17 @@ async def _upgraded(
 ) -> aiohttp.ClientResponse:
     """Left alone, aiohttp would follow a redirect, and drop the body of a refusal."""
     reply = await send(request)
-    if reply.status != 101:
-        raise Rejected(reply, await reply.read())
-    return reply
-
-
-@lru_cache(maxsize=4)
-def _timeout(connect: float, read: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=connect, sock_read=read)
+    if reply.status == 101:
+        return reply
+    async with reply:
+        body = bytearray()
+        while len(body) < MAX_SHORT_BODY and (chunk := await reply.content.readany()):
+            body += chunk
+    raise Rejected(reply.status, reply.headers, bytes(body))
 
 
 @lru_cache(maxsize=1024)
-def _opening(url: str) -> tuple[aiohttp.ClientRequest, str]:
-    request = aiohttp.ClientRequest("POST", URL(url), loop=asyncio.get_running_loop())
-    return request, f"POST {request.url.raw_path_qs} HTTP/1.1\r\nHost: {request.headers['Host']}\r\n"
+def _opening(url: str) -> tuple[str, str]:
+    """The origin of a URL, and the first two lines of a request for it."""
+    parsed = URL(url)
+    return str(parsed.origin()), f"POST {parsed.raw_path_qs} HTTP/1.1\r\nHost: {parsed.host_port_subcomponent}\r\n"

@@ -1,6 +1,8 @@
 """Which headers cross the gateway."""
 
-from multidict import CIMultiDict, CIMultiDictProxy
+from collections.abc import Mapping
+
+from multidict import CIMultiDict
 
 # Hop-by-hop headers, and those that describe bytes which the gateway frames anew.
 NEVER = frozenset(
@@ -21,7 +23,7 @@ NOT_RETURNED = NEVER | {
 }
 
 
-def without(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiDict[str]:
+def without(headers: Mapping[str, str], dropped: frozenset[str]) -> CIMultiDict[str]:
     listed = headers.get("Connection", "close").lower()
     if listed not in ("close", "keep-alive"):
         dropped |= {name.strip() for name in listed.split(",")}

@@ -1,18 +1,24 @@
 """Passing the reply of a lane or peer on to the caller."""
 
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
 from aiohttp import web
 from multidict import CIMultiDict
 
 from gateway.config.table import Target
 from gateway.errors import ApiError
 from gateway.routing.attempts import AttemptFailed, judge, timed_out, who
+from gateway.server.buffers import MB
 from gateway.server.call import Call
-from gateway.server.intake import MB
 from gateway.upstream import headers
-from gateway.upstream.client import FAULTS, Reply, describe, is_silence
-from gateway.upstream.events import Framer, error_event
+from gateway.upstream.client import FAULTS, describe, is_silence
+from gateway.upstream.events import Ending, Framer, late_refusal, only_comments
+from gateway.upstream.reply import Dropped, Reply
 
 MAX_EVENT = 64 * MB
+MAX_HELD = 16 * MB  # of a reply that states no length, so that it can be given one
 
 
 def request_headers(call: Call, target: Target) -> CIMultiDict[str]:
@@ -27,91 +33,127 @@ def request_url(call: Call, target: Target) -> str:
     return target.url_of(f"{call.request.path}?{query}" if query else call.request.path)
 
 
-def is_stream(reply: Reply) -> bool:
-    return reply.status == 200 and reply.headers.get("Content-Type", "").startswith("text/event-stream")
+async def relay(
+    call: Call, target: Target, reply: Reply, added: dict[str, str], committed: Callable[[], None] = lambda: None
+) -> web.StreamResponse:
+    """Raises AttemptFailed, or one of the client's FAULTS, only while the caller has had no content.
 
-
-async def relay(call: Call, target: Target, reply: Reply, added: dict[str, str]) -> web.StreamResponse:
-    """Raises AttemptFailed, or one of the client's FAULTS, only while the caller has had nothing."""
+    `committed` is called when a long answer has begun, and so no other target will need the request.
+    """
     try:
-        if is_stream(reply):
-            response = await _events(call, target, reply, added)
-        elif reply.status == 200 and (reply.content_length or 0) > MB and "Content-Encoding" not in reply.headers:
-            response = await _piped(call, reply, added)
-        else:
-            body = await reply.read()
-            response = whole(call, target, reply, body, added)
+        returned = reply_headers(reply.status, reply.headers, added)
+        if reply.status == 200 and reply.headers.get("Content-Type", "").startswith("text/event-stream"):
+            return await _events(call, target, reply, returned, committed)
+        return await _body(call, target, reply, returned, committed)
     finally:
-        # This closes a connection whose reply is unfinished, which tells the lane to stop.
         reply.release()
-    return response
 
 
-def whole(call: Call, target: Target, reply: Reply, body: bytes, added: dict[str, str]) -> web.Response:
-    judge(call, target, reply.status, body)
-    response = web.Response(body=body, status=reply.status, headers=_reply_headers(reply, added))
-    if target.host and reply.status == 429:
+def reply_headers(status: int, given: Mapping[str, str], added: dict[str, str]) -> CIMultiDict[str]:
+    returned = headers.without(given, headers.NOT_RETURNED)
+    if status != 429:  # whose reason stays `busy`
+        returned.update(added)
+    return returned
+
+
+def whole(call: Call, target: Target, status: int, returned: Mapping[str, str], body: bytes) -> web.Response:
+    judge(call, target, status, body)
+    response = web.Response(body=body, status=status, headers=returned)
+    if target.host and status == 429:
         raise AttemptFailed("it is busy", passing=True, reply=response)
     call.mark_first_byte()
     return response
 
 
-def _reply_headers(reply: Reply, added: dict[str, str]) -> CIMultiDict[str]:
-    returned = headers.without(reply.headers, headers.NOT_RETURNED)
-    if reply.status != 429:  # whose reason stays `busy`
-        returned.update(added)
-    return returned
-
-
-async def _events(call: Call, target: Target, reply: Reply, added: dict[str, str]) -> web.StreamResponse:
-    unbuffered = {"X-Accel-Buffering": "no", "Cache-Control": "no-cache"}
-    response = web.StreamResponse(headers=_reply_headers(reply, added | unbuffered))
-    await call.begin(response)
-    framer, read, write = Framer(), reply.content.readany, call.request.writer.write
-    while True:
-        try:
-            chunk = await read()
-        except FAULTS as fault:
-            error = timed_out(call, target) if is_silence(fault) else _broken(call, target, describe(fault))
+async def _body(
+    call: Call, target: Target, reply: Reply, returned: CIMultiDict[str], committed: Callable[[], None]
+) -> web.StreamResponse:
+    """A short reply is held whole, so that one which breaks off can be tried elsewhere. A long one is piped."""
+    chunks: list[bytes] = []
+    size, most = 0, 0 if (reply.content_length or 0) > MB else MAX_HELD
+    share = call.share()
+    while chunk := await reply.read_some():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > most or not share.hold(size):
             break
-        if not chunk:
-            # Only a stream with a framed end can show that its last, unterminated event is whole.
-            if framer.pending and "Transfer-Encoding" not in reply.headers and reply.content_length is None:
-                error = _broken(call, target, "it dropped the connection")
-                break
-            await response.write_eof(bytes(framer.pending))
-            return response
-        if call.first_byte is None:
-            call.mark_first_byte()
-        if events := framer.feed(chunk):
-            await write(events)
-        elif len(framer.pending) > MAX_EVENT:
-            error = _broken(call, target, f"an event passed {MAX_EVENT // MB} MB")
-            break
-    call.outcome = error.code
-    await response.write_eof(error_event(call.request.path, error))
-    return response
-
-
-async def _piped(call: Call, reply: Reply, added: dict[str, str]) -> web.StreamResponse:
-    """A large reply of known length, such as long speech, is never held whole."""
-    response = web.StreamResponse(headers=_reply_headers(reply, added))
+    # A caller that has had the 200 of a stream will get an error event in any case.
+    if not chunk or call.streaming:
+        return whole(call, target, reply.status, returned, b"".join(chunks))
+    judge(call, target, reply.status, chunks[0])
+    response = web.StreamResponse(status=reply.status, headers=returned)
     response.content_length = reply.content_length
     await call.begin(response)
     call.mark_first_byte()
+    committed()
+    while chunks:
+        await response.write(chunks.pop(0))
+    share.release()
     while True:
         try:
-            chunk = await reply.content.readany()
-        except FAULTS:
-            # The caller learns of it from a body that is shorter than its length.
-            call.outcome = "upstream_unavailable"
-            response.force_close()
-            return response
+            chunk = await reply.read_some()
+        except FAULTS as fault:
+            return await call.fail(_broken(call, target, fault))
         if not chunk:
             return response
         await response.write(chunk)
 
 
-def _broken(call: Call, target: Target, cause: str) -> ApiError:
+async def _events(
+    call: Call, target: Target, reply: Reply, returned: CIMultiDict[str], committed: Callable[[], None]
+) -> web.StreamResponse:
+    stream, framer, share = call.expect_stream(), Framer(), call.share()
+    # Where only the connection's end ends the stream, only the last event shows that the server did not die.
+    ending = None if reply.framed else Ending()
+    # A caller that has gone must not count against the lane. aiohttp cancels its request.
+    with suppress(ConnectionError):
+        await stream.open(returned)
+    response, alive, held = stream.response, False, 0
+    assert response is not None
+    while True:
+        try:
+            chunk = await reply.read_some(renew=alive)
+            if not chunk and ending and not ending.feed(bytes(framer.pending)):
+                raise Dropped
+        except FAULTS as fault:
+            if call.response is None:
+                raise
+            return await call.fail(_broken(call, target, fault))
+        if not chunk:
+            call.response = response
+            return await stream.end(bytes(framer.pending))
+
+        events = framer.feed(chunk)
+        if framer.pending or held:
+            held = len(framer.pending)
+            if held > MAX_EVENT:
+                return await call.fail(_failed(call, target, f"an event passed {MAX_EVENT // MB} MB"))
+            if not share.hold(held):
+                return await call.fail(share.refusal())
+        # Comments come from whatever stands in front of a lane, and say nothing of the lane itself.
+        alive = not only_comments(events or bytes(framer.pending[:1]))
+        if not events:
+            continue
+        if not alive:
+            with suppress(ConnectionError):
+                await response.write(events)
+        else:
+            if call.response is None:
+                if target.host and (refusal := late_refusal(events)):
+                    return whole(call, target, refusal.status, {}, refusal.body)
+                call.response = response
+                call.mark_first_byte()
+                committed()
+            if ending:
+                ending.feed(events)
+            await response.write(events)
+        stream.written_at = time.monotonic()
+
+
+def _broken(call: Call, target: Target, fault: BaseException) -> ApiError:
+    return timed_out(call, target) if is_silence(fault) else _failed(call, target, describe(fault))
+
+
+def _failed(call: Call, target: Target, cause: str) -> ApiError:
     message = f"{who(call, target)} failed mid-stream: {cause}. Send the request again, and see `lobesctl logs`."
     return ApiError(502, "upstream_unavailable", message)

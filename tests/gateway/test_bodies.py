@@ -89,7 +89,7 @@ def test_the_limit_counts_a_body_as_it_is_inflated(door, lane):
         (["Content-Length: 20", "Content-Encoding: gzip"], gzip.compress(BODY)[:20]),
         (["Transfer-Encoding: chunked"], b"zz\r\n"),
         (["Content-Length: many"], b""),
-        (["X-Long: " + "x" * 9000], b""),
+        (["X-Long: " + "x" * 33_000], b""),
     ],
     ids=["not gzip", "brotli", "cut gzip", "bad chunk", "bad length", "long header"],
 )

@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from contract.keys import Keys
-from gateway import telemetry
 from gateway.server.listen import Listeners
 from tests.support.mesh import CHAT, Host, chat_body, eventually, free_port
 
@@ -166,6 +165,5 @@ def test_a_named_address_is_listened_on_once_it_appears(monkeypatch, name, inter
         await asyncio.to_thread(eventually, lambda: not socket.create_connection(("127.0.0.2", port)).close())
         assert list(listeners.sockets) == ["127.0.0.1", "127.0.0.2"]
         listeners.close()
-        telemetry.flush()
 
     asyncio.run(scenario())
