@@ -35,6 +35,7 @@ class Call:
         self.peer: str | None = None
         self.outcome: str | None = None  # where the status alone would mislead
         self.first_byte: float | None = None
+        self.heard = 0  # pieces of a long reply that the lane has sent, which show that it is not hung
         self.response: web.StreamResponse | None = None  # once the caller has had content. Comments are none.
         self.interruption: ApiError | None = None
         self._stream: EventStream | None = None

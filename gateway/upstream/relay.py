@@ -73,6 +73,7 @@ async def _body(
     size, most = 0, 0 if (reply.content_length or 0) > MB else MAX_HELD
     share = call.share()
     while chunk := await reply.read_some():
+        call.heard += 1
         chunks.append(chunk)
         size += len(chunk)
         if size > most or not share.hold(size):
@@ -96,6 +97,7 @@ async def _body(
             return await call.fail(_broken(call, target, fault))
         if not chunk:
             return response
+        call.heard += 1
         await response.write(chunk)
 
 
@@ -132,6 +134,7 @@ async def _events(
                 return await call.fail(share.refusal())
         # Comments come from whatever stands in front of a lane, and say nothing of the lane itself.
         alive = not only_comments(events or bytes(framer.pending[:1]))
+        call.heard += alive
         if not events:
             continue
         if not alive:
