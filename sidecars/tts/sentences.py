@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 
-# Chatterbox stops after 40 s, which is about 600 characters of prose and far fewer of figures.
+# In letters. Chatterbox stops after 40 s, which is about 600, and piper's memory grows with a piece's audio.
 LONGEST = 300
+LETTERS_IN_A_DIGIT = 6
 NOT_AN_ABBREVIATION = r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs))(?<!\bMrs)(?<!\b[ei]\.[ge])"
 # From the best place to break to the worst: a sentence, a clause, a word.
 BREAKS = (
@@ -23,8 +25,14 @@ def split(text: str) -> list[str]:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    while len(text) > LONGEST:
-        end = next((found[-1].end() for kind in BREAKS if (found := list(kind.finditer(text, 0, LONGEST)))), LONGEST)
+    while (room := _fitting(text)) < len(text):
+        end = next((found[-1].end() for kind in BREAKS if (found := list(kind.finditer(text, 0, room)))), room)
         yield text[:end].strip()
         text = text[end:].strip()
     yield text
+
+
+def _fitting(text: str) -> int:
+    """How many of its first characters fit in one piece."""
+    lengths = accumulate(LETTERS_IN_A_DIGIT if character.isdigit() else 1 for character in text[:LONGEST])
+    return sum(length <= LONGEST for length in lengths)

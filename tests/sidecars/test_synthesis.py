@@ -121,6 +121,10 @@ def test_long_text_is_split_at_sentences_and_spoken_whole(tts):
     assert len(reply.content) / 48000 == pytest.approx(sum(map(len, pieces)) / 20, abs=0.01)
 
 
+def test_figures_make_shorter_pieces_since_they_take_longer_to_say():
+    assert sentences.split("777777 " * 20) == [" ".join(["777777"] * count) for count in (8, 8, 4)]
+
+
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.tuples(st.text("aB1 .,!\n\r\0。語-", max_size=9) | st.text(max_size=3), st.integers(1, 200))))
 def test_no_split_loses_a_letter(runs):
