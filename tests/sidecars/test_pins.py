@@ -38,5 +38,5 @@ def resolved():
 @pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(ROOT)))
 def test_every_pin_resolves_for_arm64(resolved, file):
     assert resolved[file].returncode == 0, resolved[file].stderr
-    pins = re.sub(r"#.*|\[\w+]", "", file.read_text()).split()
+    pins = re.sub(r"[#;].*|\[\w+]", "", file.read_text()).split()
     assert pins and set(pins) <= set(resolved[file].stdout.split())
