@@ -87,8 +87,8 @@ def _check(catalog: Catalog, keys: Keys) -> None:
     for name in POSITIVE:
         if getattr(catalog.settings, name) <= 0:
             raise Fatal(f"catalog.json: lobes_gateway.{name} must be above 0.")
-    if strays := [role for role, route in catalog.routes.items() if role not in catalog.roles or not route.peers]:
-        raise Fatal(f"catalog.json: the route {strays[0]!r} needs a known role and a peer. Render or deploy it again.")
+    if strays := [name for name, route in catalog.routes.items() if not route.peers]:
+        raise Fatal(f"catalog.json: the route {strays[0]!r} needs a peer. Render or deploy it again.")
     every = (*keys.own, *keys.clients.values(), *keys.peers.values(), *keys.lanes.values())
     if not all(key and key == key.strip() and key.isprintable() for key in every):
         raise Fatal("keys.json: a key is empty, or has a line break or outer spaces. Mend it in the inventory.")

@@ -5,9 +5,9 @@ from dataclasses import replace
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from contract.catalog import Catalog, Lane, Model, Peer, Task
+from contract.catalog import Catalog, Gauges, Lane, Model, Peer, Role, Task
 from contract.keys import Keys
 from contract.state import Mark
 
@@ -18,15 +18,19 @@ CORTEX, SENSES, MINOR, FALLBACK = "cortex", "senses", "minor", "fallback"
 class Target(Struct, frozen=True, kw_only=True, eq=False):
     """Somewhere to send a request: a lane of this host, or a peer's gateway."""
 
-    lane: str
+    name: str  # of the destination that it answers for
+    lane: str  # the same, except that an adapter of this host has its lane's
+    task: Task
     host: str | None  # of a peer
     backend: str
     url: str
     model: Model
     headers: dict[str, str]
+    fills_role: bool = False  # a peer knows every role by name, even one that it does not run
     adopted: bool = False
     sheds: bool = False
     api_path: str = "/v1"
+    gauges: tuple[Gauges, ...] = ()
     fields: dict[str, object] = {}  # set in the body of each request
 
     def url_of(self, path: str) -> str:
@@ -34,13 +38,13 @@ class Target(Struct, frozen=True, kw_only=True, eq=False):
 
 
 class Destination(Struct, frozen=True, kw_only=True):
-    """A role, or a lane without one, and who can answer for it."""
+    """A role, a lane without one or an adapter, and who can answer for it."""
 
     name: str
     task: Task
     tier: str
     local: Target | None
-    replicas: tuple[Target, ...]  # empty unless the role is proxied
+    replicas: tuple[Target, ...]  # empty unless it is proxied
 
     @property
     def served(self) -> bool:
@@ -56,14 +60,18 @@ class Table:
         stopped = [name for name in catalog.lanes if marks.get(name) == "stopped"]
         running = {name: lane for name, lane in catalog.lanes.items() if name not in stopped}
         self.catalog = replace(catalog, lanes=running, switched_off=(*catalog.switched_off, *stopped))
-        lanes = dict.fromkeys([*catalog.roles, *catalog.lanes, *catalog.names.values()])
-        self.destinations = {name: self._destination(name, keys) for name in lanes}
+        self.lane_of = {adapter: name for name, lane in catalog.lanes.items() for adapter in lane.adapters}
+        tasks = _tasks(catalog)
+        self.destinations = {name: self._destination(name, task, keys) for name, task in tasks.items()}
         self.names = {lane.backend.lower(): name for name, lane in catalog.lanes.items()}
-        self.names |= {name.lower(): name for name in catalog.lanes} | catalog.names
+        self.names |= {name.lower(): name for name in (*tasks, *self.lane_of, *catalog.lanes)} | catalog.names
         self.ids = self._ids(catalog)
         self.aliases = {alias.lower(): self._lane(to) for alias, to in catalog.settings.aliases.items()}
         self.default = self._lane(catalog.settings.default_model)
         self.defaults = {role.task: name for name, role in catalog.roles.items()} | {"generate": self.default}
+        destinations = self.destinations.values()
+        self.lanes = [each.local for each in destinations if each.local and each.name not in self.lane_of]
+        self.replicas = [replica for each in destinations for replica in each.replicas]
 
     @property
     def default_id(self) -> str:
@@ -75,15 +83,19 @@ class Table:
             return route.peers[0].model.id
         return self.catalog.roles[self.default].default.id if self.default in self.catalog.roles else self.default
 
-    def _destination(self, name: str, keys: Keys) -> Destination:
-        role, lane, route = self.catalog.roles.get(name), self.catalog.lanes.get(name), self.catalog.routes.get(name)
+    def _destination(self, name: str, task: Task, keys: Keys) -> Destination:
+        catalog, lane_name = self.catalog, self.lane_of.get(name, name)
+        role, lane, route = catalog.roles.get(name), catalog.lanes.get(lane_name), catalog.routes.get(name)
+        local = _local(lane_name, lane, keys) if lane else None
+        if local and lane and name != lane_name:
+            local = structs.replace(local, name=name, model=replace(lane.model, id=name), fields=lane.adapters[name])
         peers = route.peers if route and route.proxy else ()
         return Destination(
             name=name,
-            task=role.task if role else "generate",
-            tier=next((tier.name for tier in self.catalog.tiers if tier.lane == name), name),
-            local=_local(name, lane, keys) if lane else None,
-            replicas=tuple(_replica(name, role.backend, peer, keys) for peer in peers) if role else (),
+            task=task,
+            tier=next((tier.name for tier in catalog.tiers if tier.lane == name), name),
+            local=local,
+            replicas=tuple(_replica(name, task, role, peer, keys) for peer in peers),
         )
 
     def _lane(self, name: str) -> str:
@@ -110,6 +122,18 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+def _tasks(catalog: Catalog) -> dict[str, Task]:
+    """Every name that the catalog knows, roles first. Where hosts disagree on a name's task, this one's holds."""
+    tasks = {name: role.task for name, role in catalog.roles.items()}
+    for name, lane in catalog.lanes.items():
+        tasks |= dict.fromkeys([name, *lane.adapters], lane.task)
+    for name, route in catalog.routes.items():
+        tasks.setdefault(name, route.task)
+    for name in (*catalog.names.values(), *catalog.switched_off):
+        tasks.setdefault(name, "generate")
+    return tasks
+
+
 def _bearer(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
@@ -117,7 +141,9 @@ def _bearer(key: str | None) -> dict[str, str]:
 def _local(name: str, lane: Lane, keys: Keys) -> Target:
     shares_memory = not lane.adopted or is_loopback(urlsplit(lane.url).hostname)
     return Target(
+        name=name,
         lane=name,
+        task=lane.task,
         host=None,
         backend=lane.backend,
         url=lane.url,
@@ -125,11 +151,22 @@ def _local(name: str, lane: Lane, keys: Keys) -> Target:
         headers=_bearer(keys.lanes.get(name)),
         adopted=lane.adopted,
         api_path=lane.api_path,
+        gauges=lane.gauges,
         fields=lane.fields,
         sheds=lane.task == "generate" and name != MINOR and shares_memory,
     )
 
 
-def _replica(role: str, backend: str, peer: Peer, keys: Keys) -> Target:
-    headers = _bearer(keys.peers.get(peer.host)) | {"X-Lobes-Proxied": backend}
-    return Target(lane=role, host=peer.host, backend=backend, url=peer.origin, model=peer.model, headers=headers)
+def _replica(name: str, task: Task, role: Role | None, peer: Peer, keys: Keys) -> Target:
+    backend = role.backend if role else name
+    return Target(
+        name=name,
+        lane=name,
+        task=task,
+        host=peer.host,
+        backend=backend,
+        url=peer.origin,
+        model=peer.model,
+        headers=_bearer(keys.peers.get(peer.host)) | {"X-Lobes-Proxied": backend},
+        fills_role=role is not None,
+    )

@@ -35,7 +35,7 @@ class Listed(Struct, frozen=True, kw_only=True):
     object: str = "model"
     created: int
     owned_by: str = "lobes"
-    max_model_len: int
+    max_model_len: int | None  # None where only the engine knows it
     root: str
 
 
@@ -132,9 +132,9 @@ def _listing(call: Call, style: str) -> dict[str, Listed]:
         named = [(name, ready.get(lane, [])) for name, lane in ({name: name for name in ready} | aliases).items()]
     else:
         named = [(served.id, [served]) for lane in ready.values() for served in lane]
-        named += [(role, ready.get(role, [])) for role in table.catalog.roles]
+        named += ready.items()
     return {
-        name: Listed(id=name, created=call.gateway.started, max_model_len=served[0].context, root=served[0].id)
+        name: Listed(id=name, created=call.gateway.started, max_model_len=served[0].context or None, root=served[0].id)
         for name, served in named
         if served
     }
@@ -153,6 +153,7 @@ def _backends(call: Call, in_flight: dict[str, int]) -> Iterator[Backend]:
             mark=mark,
             in_flight=in_flight.get(name, 0),
             metrics=monitor.of(target).metrics if target else None,
+            adapters=tuple(lane.adapters),
         )
 
 

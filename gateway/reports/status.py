@@ -26,6 +26,7 @@ class Backend(Struct, frozen=True, kw_only=True):
     mark: Mark | None
     in_flight: int
     metrics: EngineMetrics | None
+    adapters: tuple[str, ...] = ()
 
 
 class PeerLink(Struct, frozen=True, kw_only=True):

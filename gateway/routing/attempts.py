@@ -41,6 +41,10 @@ async def first_answer(
         if mark and not (mark == "verifying" and call.override):
             failures.append((target, f"it is {mark}", True))
             continue
+        # A peer of an earlier release would answer a name that it does not know with its default model.
+        if target.host and not (target.fills_role or (known := call.gateway.monitor.of(target)).listed):
+            failures.append((target, (known.reason or "").rstrip("."), True))
+            continue
         _aim(call, target)
         _admit(call, target)
         try:
@@ -77,7 +81,7 @@ def timed_out(call: Call, target: Target) -> ApiError:
 
 
 def who(call: Call, target: Target) -> str:
-    return f"{target.lane} on {target.host or call.config.catalog.host}"
+    return f"{target.name} on {target.host or call.config.catalog.host}"
 
 
 def _aim(call: Call, target: Target) -> None:

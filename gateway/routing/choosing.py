@@ -23,9 +23,9 @@ def targets(call: Call, choice: Choice, conversation: Callable[[], int] | None =
 
 
 def tier_headers(call: Call, choice: Choice, target: Target) -> dict[str, str]:
-    substitute = choice.substitute or target.lane != choice.destination.name
+    substitute = choice.substitute or target.name != choice.destination.name
     if target.host:
         # The peer names the tier, but cannot know that the caller asked for another.
         return {"X-Lobes-Tier-Reason": "fallback"} if substitute else {}
     reason = "fallback" if substitute else "manual_override" if call.override else "default"
-    return {"X-Lobes-Tier": call.config.table.destinations[target.lane].tier, "X-Lobes-Tier-Reason": reason}
+    return {"X-Lobes-Tier": call.config.table.destinations[target.name].tier, "X-Lobes-Tier-Reason": reason}

@@ -1,4 +1,4 @@
-"""Which role a request is for: a pure function of the table and the request."""
+"""Which role, lane or adapter a request is for: a pure function of the table and the request."""
 
 from collections.abc import Container
 
@@ -34,7 +34,7 @@ def resolve(table: Table, ask: Ask) -> Choice:
     if destination.task != ask.task:
         path = next(role.path for role in table.catalog.roles.values() if role.task == destination.task)
         raise ApiError(400, "wrong_task", f"{name} does not answer on this path. Send its requests to {path}.")
-    if may_climb and ask.marker is None and not destination.served:
+    if may_climb and not destination.served:
         destination = _climb(table, destination, ask.media) or destination
     if not destination.served:
         raise _absent(table, name)
@@ -58,11 +58,11 @@ def resolve(table: Table, ask: Ask) -> Choice:
 def _named(table: Table, ask: Ask) -> tuple[str | None, bool]:
     """The lane that the request names, if any, and whether it used a role or tier name."""
     model = ask.model or ""
+    # The id that a peer knows may be gone here, or belong to another lane, so only its marker counts.
+    if ask.marker is not None:
+        return table.names.get(ask.marker.lower()), False
     if lane := table.names.get(model.lower()):
         return lane, True
-    # Mid-rollout, the id that a peer knows may be gone here, or belong to another lane.
-    if ask.marker is not None and (lane := table.names.get(ask.marker.lower())):
-        return lane, False
     if lanes := table.ids.get(model):
         return next((lane for lane in lanes if table.destinations[lane].task == ask.task), lanes[0]), False
     if lane := table.aliases.get(model.lower()):
@@ -71,9 +71,9 @@ def _named(table: Table, ask: Ask) -> tuple[str | None, bool]:
 
 
 def _default(table: Table, ask: Ask) -> str:
-    refused = bool(ask.model) and table.catalog.settings.unknown_model == "reject"
-    if refused or (ask.marker is not None and ask.task == "generate"):
-        message = f"{table.catalog.host} knows no model {(ask.model or '')[:200]!r}. GET /v1/models lists its names."
+    if ask.marker is not None or (ask.model and table.catalog.settings.unknown_model == "reject"):
+        name = ask.marker or ask.model or ""
+        message = f"{table.catalog.host} knows no model {name[:200]!r}. GET /v1/models lists its names."
         raise ApiError(404, "model_not_found", message)
     return table.defaults[ask.task]
 
@@ -106,10 +106,10 @@ def _absent(table: Table, name: str) -> ApiError:
         peer = route.peers[0]
         message = f"{here} does not run {name}. Ask {peer.host} at {peer.origin}, or set lobes_proxy to forward to it."
         return ApiError(404, "role_infeasible", message, hosted_by=peer.origin)
-    if name in catalog.switched_off:
+    if (lane := table.lane_of.get(name, name)) in catalog.switched_off:
         speech = table.destinations[name].task in ("stt", "tts")
-        setting = "lobes_audio: true" if speech else f"lobes_lanes.{name}.enabled: true"
-        message = f"{name} is switched off on {here}. Set {setting} and deploy, or run `lobesctl up {name} --apply`."
+        setting = "lobes_audio: true" if speech else f"lobes_lanes.{lane}.enabled: true"
+        message = f"{name} is switched off on {here}. Set {setting} and deploy, or run `lobesctl up {lane} --apply`."
         return ApiError(404, "role_not_loaded", message)
     message = f"{here} does not run {name}, and knows no peer that does. Give a host a lobes_shape that has it."
     return ApiError(404, "role_infeasible", message)

@@ -22,6 +22,7 @@ class TargetHealth:
     loading_until: float = field(default_factory=lambda: time.monotonic() + LOADING_LIMIT)
     timeouts: int = 0
     unreachable: bool = False  # to a request, since the last probe
+    listed: bool = False  # in the last /status that its peer gave
     others: int = 0  # requests that a peer's lane had from other callers
     metrics: EngineMetrics | None = None
 

@@ -1,7 +1,6 @@
 """Background probes: one for each lane, one for each peer whatever roles it serves, and one for the host."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -13,16 +12,13 @@ from msgspec import Struct
 
 from gateway.config.folder import Config
 from gateway.config.table import Target
-from gateway.reports.status import EngineMetrics, Fault
+from gateway.reports.status import Fault
 from gateway.telemetry import log
 from gateway.upstream.client import FAULTS, Client, describe
+from gateway.upstream.gauges import engine_metrics
 from gateway.upstream.health import Monitor
 
 PROBE_HEADER = "X-Lobes-Probe"  # asks /status to leave out `peers`, which grows with the mesh
-GAUGES = re.compile(
-    rb"^vllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc)(?:\{.*\})? (\d{1,9}(?:\.\d+)?(?:e-\d+)?)$",
-    re.MULTILINE,
-)
 Verdict = tuple[Fault | None, str | None]
 
 
@@ -31,6 +27,7 @@ class PeerLane(Struct, frozen=True):
     served_name: str
     health: str
     in_flight: int = 0
+    adapters: tuple[str, ...] = ()
 
 
 class PeerStatus(Struct, frozen=True):
@@ -55,11 +52,9 @@ class Probes:
         seconds = config.settings.connect_timeout
         probes: list[Callable[[], Awaitable[None]]] = [self._host]
         peers: dict[str, list[Target]] = {}
-        for destination in config.table.destinations.values():
-            if destination.local:
-                probes.append(partial(self._lane, destination.local, seconds))
-            for replica in destination.replicas:
-                peers.setdefault(replica.url, []).append(replica)
+        for replica in config.table.replicas:
+            peers.setdefault(replica.url, []).append(replica)
+        probes += [partial(self._lane, lane, seconds) for lane in config.table.lanes]
         probes += [partial(self._peer, targets, seconds) for targets in peers.values()]
         self._first_round = [asyncio.Event() for _ in probes]
         self._tasks = [
@@ -91,7 +86,7 @@ class Probes:
         try:
             status, _ = await self._client.get(lane.url + "/health", lane.headers, seconds)
             if lane.adopted and status in (404, 405):
-                status, _ = await self._client.get(lane.url + "/v1/models", lane.headers, seconds)
+                status, _ = await self._client.get(lane.url_of("/v1/models"), lane.headers, seconds)
             up, cause = status == 200, f"its probe got {status}"
         except FAULTS as fault:
             up, cause = False, describe(fault)
@@ -102,16 +97,20 @@ class Probes:
         known.up, known.unreachable = up, False
         if up:
             known.loading_until = 0
-        if up and (lane.adopted or lane.model.runtime == "vllm"):
+        if up and lane.gauges:
             with suppress(*FAULTS):
-                metrics = _engine_metrics((await self._client.get(lane.url + "/metrics", lane.headers, seconds))[1])
+                _, text = await self._client.get(lane.url + "/metrics", lane.headers, seconds)
+                metrics = engine_metrics(text, lane.gauges)
         known.metrics = metrics
 
     async def _peer(self, targets: list[Target], seconds: float) -> None:
         status = await self._peer_status(targets[0], seconds)
-        lanes = {lane.name: lane for lane in status.backends} if isinstance(status, PeerStatus) else {}
+        backends = status.backends if isinstance(status, PeerStatus) else ()
+        lanes = {name.lower(): lane for lane in backends for name in (lane.name, *lane.adapters)}
         for target in targets:
-            known, lane = self._monitor.of(target), lanes.get(target.backend)
+            known, lane = self._monitor.of(target), lanes.get(target.backend.lower())
+            if isinstance(status, PeerStatus):
+                known.listed = lane is not None
             verdict = _judge(target, lane) if isinstance(status, PeerStatus) else status
             if verdict[0] != known.fault and (verdict[0] or known.fault != "unprobed"):
                 log(f"{target.lane} on {target.host}: {verdict[1] or 'ready.'}")
@@ -152,19 +151,6 @@ def _judge(target: Target, lane: PeerLane | None) -> Verdict:
         return "not_served", f"{target.host} does not run {target.lane}. Deploy both hosts."
     if lane.health != "ok":
         return "unhealthy", f"{target.lane} is {lane.health[:20]} on {target.host}."
-    if lane.served_name != target.model.id:
+    if target.model.id not in (lane.served_name, *lane.adapters):
         return "other_model", f"{target.host} serves {lane.served_name[:200]!r}, not {target.model.id!r}."
     return None, None
-
-
-def _engine_metrics(text: bytes) -> EngineMetrics | None:
-    gauges: dict[bytes, list[float]] = {}
-    for name, value in GAUGES.findall(text):
-        gauges.setdefault(name, []).append(float(value))
-    if b"num_requests_running" not in gauges:
-        return None
-    return EngineMetrics(
-        running=int(sum(gauges[b"num_requests_running"])),
-        waiting=int(sum(gauges.get(b"num_requests_waiting", ()))),
-        kv_cache_usage=max(gauges.get(b"kv_cache_usage_perc", ()), default=None),
-    )

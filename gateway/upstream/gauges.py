@@ -1,0 +1,26 @@
+"""An engine's `/metrics`, read by the names that the catalog gives."""
+
+import re
+from collections.abc import Iterable
+
+from contract.catalog import Gauges
+from gateway.reports.status import EngineMetrics
+
+SAMPLE = rb"\n%b(?:\{.*\})? (\d{1,18}(?:\.\d+)?(?:e[-+]?\d\d?)?)(?![^\s])"
+
+
+def engine_metrics(text: bytes, choices: Iterable[Gauges]) -> EngineMetrics | None:
+    """The figures under the first set of names that the engine has."""
+    for gauges in choices:
+        if running := _values(text, re.escape(gauges.running)):
+            return EngineMetrics(
+                running=int(sum(running)),
+                waiting=int(sum(_values(text, re.escape(gauges.waiting)))),
+                kv_cache_usage=max(_values(text, re.escape(gauges.cache)), default=None) if gauges.cache else None,
+            )
+    return None
+
+
+def _values(text: bytes, name: str) -> list[float]:
+    """The value of each series whose name matches a pattern."""
+    return [float(value) for value in re.findall(SAMPLE % name.encode(), b"\n" + text)]
