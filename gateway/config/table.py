@@ -27,6 +27,7 @@ class Target(Struct, frozen=True, kw_only=True, eq=False):
     model: Model
     headers: dict[str, str]
     fills_role: bool = False  # a peer knows every role by name, even one that it does not run
+    tier: str = ""  # of a lane
     adopted: bool = False
     sheds: bool = False
     api_path: str = "/v1"
@@ -42,7 +43,6 @@ class Destination(Struct, frozen=True, kw_only=True):
 
     name: str
     task: Task
-    tier: str
     local: Target | None
     replicas: tuple[Target, ...]  # empty unless it is proxied
 
@@ -86,14 +86,14 @@ class Table:
     def _destination(self, name: str, task: Task, keys: Keys) -> Destination:
         catalog, lane_name = self.catalog, self.lane_of.get(name, name)
         role, lane, route = catalog.roles.get(name), catalog.lanes.get(lane_name), catalog.routes.get(name)
-        local = _local(lane_name, lane, keys) if lane else None
+        tier = next((tier.name for tier in catalog.tiers if tier.lane == name), name)
+        local = _local(lane_name, lane, tier, keys) if lane else None
         if local and lane and name != lane_name:
             local = structs.replace(local, name=name, model=replace(lane.model, id=name), fields=lane.adapters[name])
         peers = route.peers if route and route.proxy else ()
         return Destination(
             name=name,
             task=task,
-            tier=next((tier.name for tier in catalog.tiers if tier.lane == name), name),
             local=local,
             replicas=tuple(_replica(name, task, role, peer, keys) for peer in peers),
         )
@@ -101,7 +101,7 @@ class Table:
     def _lane(self, name: str) -> str:
         """Mid-rollout, a setting may name a lane that is not loaded yet."""
         lane = self.names.get(name.lower(), name)
-        self.destinations.setdefault(lane, Destination(name=lane, task="generate", tier=lane, local=None, replicas=()))
+        self.destinations.setdefault(lane, Destination(name=lane, task="generate", local=None, replicas=()))
         return lane
 
     def _ids(self, catalog: Catalog) -> dict[str, list[str]]:
@@ -138,7 +138,7 @@ def _bearer(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def _local(name: str, lane: Lane, keys: Keys) -> Target:
+def _local(name: str, lane: Lane, tier: str, keys: Keys) -> Target:
     shares_memory = not lane.adopted or is_loopback(urlsplit(lane.url).hostname)
     return Target(
         name=name,
@@ -149,6 +149,7 @@ def _local(name: str, lane: Lane, keys: Keys) -> Target:
         url=lane.url,
         model=lane.model,
         headers=_bearer(keys.lanes.get(name)),
+        tier=tier,
         adopted=lane.adopted,
         api_path=lane.api_path,
         gauges=lane.gauges,

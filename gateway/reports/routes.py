@@ -9,13 +9,15 @@ from msgspec import Struct
 
 from contract.catalog import Model
 from gateway import __version__
+from gateway.config.folder import Config
 from gateway.config.table import Destination
 from gateway.errors import ApiError
 from gateway.reports.capabilities import capabilities as build_capabilities
 from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status
 from gateway.server.access import dialled
 from gateway.server.call import Call, json_reply
-from gateway.upstream.probes import PROBE_HEADER
+from gateway.upstream.health import LaneHealth, LinkHealth, Monitor, Verdict
+from gateway.upstream.peers import PROBE_HEADER
 
 PAGE = Path(__file__).parent.with_name("page")
 PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -28,6 +30,7 @@ PAGE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
+REFERRAL: Verdict = ("unprobed", "A referral: this gateway holds no key for it, and does not probe it.")
 
 
 class Listed(Struct, frozen=True, kw_only=True):
@@ -56,11 +59,7 @@ async def page(call: Call) -> web.Response:
 
 async def capabilities(call: Call) -> web.Response:
     table = call.config.table
-    ready = {
-        name
-        for name, destination in table.destinations.items()
-        if (_ready_here(call, destination) if destination.local else any(_ready_models(call, destination)))
-    }
+    ready = {name for name in table.catalog.roles if any(_ready_models(call, table.destinations[name]))}
     return json_reply(build_capabilities(table.catalog, dialled(call.request, table.catalog), ready))
 
 
@@ -89,8 +88,10 @@ async def supported(call: Call) -> web.Response:
 
 
 async def status(call: Call) -> web.Response:
-    gateway, config = call.gateway, call.config
-    backends = tuple(_backends(call, await gateway.in_flight()))
+    gateway = call.gateway
+    in_flight = await gateway.in_flight()
+    config = gateway.folder.config  # the one that the monitor follows, even if it changed during that wait
+    backends = tuple(_backends(config, gateway.monitor, in_flight))
     running = sum(backend.metrics.running if backend.metrics else backend.in_flight for backend in backends)
     return json_reply(
         Status(
@@ -99,7 +100,7 @@ async def status(call: Call) -> web.Response:
             default_model=config.table.default_id,
             busy=Busy(running=running, waiting=sum(each.metrics.waiting for each in backends if each.metrics)),
             backends=backends,
-            peers=() if PROBE_HEADER in call.request.headers else tuple(_links(call)),
+            peers=() if PROBE_HEADER in call.request.headers else tuple(_links(config, gateway.monitor)),
             pressure=gateway.monitor.pressure(config.settings),
             config=ConfigState(files=config.digests, error=gateway.folder.error),
         )
@@ -112,15 +113,14 @@ def _read(file: Path) -> bytes:
 
 
 def _ready_here(call: Call, destination: Destination) -> bool:
-    lane = destination.local
-    return lane is not None and lane.lane not in call.config.marks and call.gateway.monitor.health(lane) == "ok"
+    return destination.local is not None and call.gateway.monitor.of(destination.local).ready
 
 
 def _ready_models(call: Call, destination: Destination) -> Iterator[Model]:
     if _ready_here(call, destination):
         yield destination.model
     else:
-        yield from (replica.model for replica in destination.replicas if not call.gateway.monitor.of(replica).fault)
+        yield from (replica.model for replica in destination.replicas if call.gateway.monitor.of(replica).ready)
 
 
 def _listing(call: Call, style: str) -> dict[str, Listed]:
@@ -140,36 +140,42 @@ def _listing(call: Call, style: str) -> dict[str, Listed]:
     }
 
 
-def _backends(call: Call, in_flight: dict[str, int]) -> Iterator[Backend]:
-    monitor = call.gateway.monitor
-    for name, lane in call.config.catalog.lanes.items():
-        target, mark = call.config.table.destinations[name].local, call.config.marks.get(name)
+def _backends(config: Config, monitor: Monitor, in_flight: dict[str, int]) -> Iterator[Backend]:
+    for name, lane in config.catalog.lanes.items():
+        target = config.table.destinations[name].local
+        known = monitor.lane(target) if target else LaneHealth(mark="stopped")
         yield Backend(
             name=lane.backend,
             lane=name,
             task=lane.task,
             served_name=lane.model.id,
-            health=mark or (monitor.health(target) if target else "stopped"),
-            mark=mark,
+            health=known.health,
+            mark=known.mark,
             in_flight=in_flight.get(name, 0),
-            metrics=monitor.of(target).metrics if target else None,
+            metrics=known.metrics,
             adapters=tuple(lane.adapters),
+            reason=known.reason(name),
+            restarts=known.trouble.restarts,
+            doubted=known.ready and known.watch.avoided,
+            shed=target is not None and target.sheds and monitor.sheds(config.settings),
         )
 
 
-def _links(call: Call) -> Iterator[PeerLink]:
-    for role, route in call.config.catalog.routes.items():
-        replicas = call.config.table.destinations[role].replicas
+def _links(config: Config, monitor: Monitor) -> Iterator[PeerLink]:
+    for name, route in config.catalog.routes.items():
+        replicas = config.table.destinations[name].replicas
         for index, peer in enumerate(route.peers):
-            known = call.gateway.monitor.of(replicas[index]) if route.proxy else None
+            known = monitor.link(replicas[index]) if route.proxy else LinkHealth(probed=REFERRAL)
+            fault, reason = known.fault(name, peer.host)
             yield PeerLink(
-                role=role,
+                role=name,
                 host=peer.host,
                 origin=peer.origin,
                 proxied=route.proxy,
-                ready=known is not None and known.fault is None,
-                fault=known.fault if known else "unprobed",
-                reason=known.reason
-                if known
-                else "A referral: this gateway holds no key for it, and does not probe it.",
+                ready=known.ready,
+                fault=fault,
+                reason=reason,
+                task=route.task,
+                in_flight=known.in_flight,
+                shed=known.shed,
             )

@@ -1,4 +1,7 @@
-"""The body of `GET /status`, which peers, the page and the CLI all read."""
+"""The body of `GET /status`, which peers, the page and the CLI all read.
+
+A field that an earlier gateway lacks has a default.
+"""
 
 from typing import Literal
 
@@ -7,7 +10,7 @@ from msgspec import Struct
 from contract.catalog import Task
 from contract.state import Mark
 
-Health = Literal["ok", "loading", "down", "draining", "verifying", "stopped"]
+Health = Literal["ok", "loading", "suspect", "down", "failing", "crashed", "draining", "verifying", "stopped"]
 Fault = Literal["unprobed", "unreachable", "wrong_key", "wrong_origin", "not_served", "unhealthy", "other_model"]
 
 
@@ -27,6 +30,10 @@ class Backend(Struct, frozen=True, kw_only=True):
     in_flight: int
     metrics: EngineMetrics | None
     adapters: tuple[str, ...] = ()
+    reason: str | None = None  # what is wrong, and the next step
+    restarts: int = 0
+    doubted: bool = False  # it is `ok`, but replicas come first
+    shed: bool = False
 
 
 class PeerLink(Struct, frozen=True, kw_only=True):
@@ -37,6 +44,9 @@ class PeerLink(Struct, frozen=True, kw_only=True):
     ready: bool
     fault: Fault | None
     reason: str | None
+    task: Task | None = None
+    in_flight: int = 0  # at the peer's lane, from all callers
+    shed: bool = False
 
 
 class Busy(Struct, frozen=True, kw_only=True):

@@ -1,78 +1,159 @@
-"""Trying one target after another until one answers, and saying why if none does."""
+"""Trying one target after another until one answers, holding a request for one that will be back, or saying why not."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from urllib.parse import urlsplit
 
-import msgspec
 from aiohttp import web
+from msgspec import structs
 
 from gateway.config.table import Target
 from gateway.errors import ApiError
 from gateway.server.call import Call
-from gateway.upstream.client import FAULTS, describe, is_silence
+from gateway.upstream.client import FAULTS, describe, is_silence, was_sent
+from gateway.upstream.refusals import ENGINES_LEFT, cause_of, detail_of, disowns
+from gateway.upstream.watch import Wait
+
+MAX_ENGINES = 2  # a request that crashes its engine must not take every replica with it
+
+Attempt = Callable[[Target], Awaitable[web.StreamResponse]]
 
 
 class AttemptFailed(Exception):
     """A target failed before any byte of its reply was passed on, so another may be tried."""
 
-    def __init__(self, cause: str, *, passing: bool = False, reply: web.Response | None = None) -> None:
+    def __init__(
+        self, cause: str, *, passing: bool = False, reply: web.Response | None = None, engines: int = 1, hold: float = 0
+    ) -> None:
         self.cause = cause
         self.passing = passing  # it will mend by itself, so the caller should retry
-        self.reply = reply  # what to answer if nobody else does
+        self.reply = reply  # a refusal, to pass on if nobody else answers
+        self.engines = engines if reply is None else 0  # that may have run the request
+        self.hold = hold  # a peer's hold_timeout
 
 
-class Detail(msgspec.Struct):
-    message: str
+async def first_answer(call: Call, targets: Iterable[Target], attempt: Attempt) -> web.StreamResponse:
+    search = Search(call, attempt)
+    try:
+        while (response := await search.try_each(targets)) is None:
+            if not await search.hold():
+                return search.give_up()
+    except ApiError as error:
+        if search.sender_holds and error.status >= 500:
+            error.fields |= {"engines": str(search.engines), "hold_timeout": str(search.own_hold)}
+        raise
+    return response
 
 
-class Failure(msgspec.Struct):
-    error: Detail
+class Search:
+    """One request's way to an answer."""
 
+    def __init__(self, call: Call, attempt: Attempt) -> None:
+        self._call, self._attempt, self._began = call, attempt, time.monotonic()
+        left = None if call.marker is None else call.request.headers.get(ENGINES_LEFT)
+        self.sender_holds = left is not None  # it may have a replica that need not be waited for
+        self.engines, self._most = 0, 1 if left == "1" else MAX_ENGINES
+        self._failures: dict[tuple[str, str], tuple[Target, AttemptFailed]] = {}
+        self._shed: Target | None = None
+        self._hold = 0.0  # seconds for which some target is worth waiting
 
-async def first_answer(
-    call: Call, targets: Iterable[Target], attempt: Callable[[Target], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
-    failures: list[tuple[Target, str, bool]] = []
-    held: tuple[Target, web.Response] | None = None
-    for target in targets:
-        # Marks are read now, not when the request began: a lane that has drained must stay idle.
-        mark = None if target.host else call.gateway.folder.config.marks.get(target.lane)
-        if mark and not (mark == "verifying" and call.override):
-            failures.append((target, f"it is {mark}", True))
-            continue
-        # A peer of an earlier release would answer a name that it does not know with its default model.
-        if target.host and not (target.fills_role or (known := call.gateway.monitor.of(target)).listed):
-            failures.append((target, (known.reason or "").rstrip("."), True))
-            continue
+    @property
+    def own_hold(self) -> float:
+        return self._call.gateway.folder.config.settings.hold_timeout or 0
+
+    async def try_each(self, targets: Iterable[Target]) -> web.StreamResponse | None:
+        call, met, self._hold = self._call, set(), 0
+        for target in targets:
+            if (key := (target.url, target.lane)) in met:
+                continue
+            met.add(key)
+            if self._worth_trying(target):
+                try:
+                    return await self._try(target)
+                except AttemptFailed as failure:
+                    self._failures[key] = target, failure
+                # Whoever verifies a lane wants to hear of its fault.
+                verifies = call.override and not target.host and call.gateway.monitor.lane(target).mark == "verifying"
+                if verifies or self.engines >= self._most:
+                    self._hold = 0
+                    break
+            if key in self._failures and not self.sender_holds:
+                _, failed = self._failures[key]
+                if not failed.engines and call.gateway.monitor.of(target).returning:
+                    self._hold = max(self._hold, self.own_hold, failed.hold)
+        return None
+
+    async def hold(self) -> bool:
+        """Wait for news of a target that will be back, and say whether to try again."""
+        left = self._began + self._hold - time.monotonic()
+        if left <= 0 or self._shed:
+            return False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(left):
+                await self._call.gateway.monitor.news()
+        return True
+
+    def give_up(self) -> web.Response:
+        call, failures = self._call, list(self._failures.values())
+        if self._shed and not self.engines:
+            _aim(call, self._shed)
+            raise _busy(call)
+        for target, failure in reversed(failures):
+            if failure.reply is not None:
+                _aim(call, target)
+                return failure.reply
+        if peers := [target for target, _ in failures if target.host]:
+            _aim(call, peers[-1])
+        causes = "; ".join(f"{who(call, target)}: {failure.cause}" for target, failure in failures[:4])
+        if any(failure.passing for _, failure in failures):
+            message = f"No answer from {causes}. Retry shortly; if it lasts, run `lobesctl doctor`."
+            raise ApiError(503, "backend_unavailable", message, {"Retry-After": str(call.config.settings.retry_after)})
+        message = f"No answer from {causes}. See `lobesctl logs` and `lobesctl doctor`."
+        raise ApiError(502, "upstream_unavailable", message)
+
+    def _worth_trying(self, target: Target) -> bool:
+        if self._shed and target.name != self._shed.name:
+            return False  # pressure is a reason for a replica to answer, but not for another model
+        known = self._call.gateway.monitor.of(target)
+        if earlier := self._failures.get((target.url, target.lane)):
+            return known.ready and not (known.missed or earlier[1].engines or earlier[1].reply is not None)
+        return known.ready or not self._hold
+
+    async def _try(self, target: Target) -> web.StreamResponse:
+        call, monitor = self._call, self._call.gateway.monitor
+        if target.host:
+            # A peer of an earlier release would answer a name that it does not know with its default model.
+            if not (target.fills_role or monitor.link(target).listed):
+                raise AttemptFailed((monitor.link(target).probed[1] or "").rstrip("."), passing=True, engines=0)
+            target = structs.replace(target, headers=target.headers | {ENGINES_LEFT: str(self._most - self.engines)})
+        elif (mark := monitor.lane(target).mark) and not (mark == "verifying" and call.override):
+            raise AttemptFailed(f"it is {mark}", passing=True, engines=0)
+        elif target.sheds and monitor.sheds(call.config.settings) and not call.override:
+            self._shed = target
+            raise AttemptFailed("it is under pressure", passing=True, engines=0)
         _aim(call, target)
-        _admit(call, target)
+        self.engines += 1
         try:
-            return await _counted(call, target, attempt)
+            return await _watched(call, target, self._attempt)
         except AttemptFailed as failure:
-            failures.append((target, failure.cause, failure.passing))
-            held = (target, failure.reply) if failure.reply is not None else held
-        if mark:
-            break  # whoever verifies a lane wants to hear of its fault
-    if held:
-        _aim(call, held[0])
-        return held[1]
-    raise _exhausted(call, failures)
+            self.engines += failure.engines - 1
+            raise
 
 
 def judge(call: Call, target: Target, status: int, body: bytes) -> None:
     """Raise AttemptFailed for a reply that the caller must not get."""
-    if target.host and status == 401:
-        raise AttemptFailed("it refuses this host's key for it; deploy both hosts", passing=True)
-    if status >= 500 or 300 <= status < 400:
-        if status == 503 and _is_loading(call, target):
-            raise AttemptFailed("it is still loading", passing=True)
-        raise AttemptFailed(f"it answered {status}{_quote(target, body)}", passing=target.host is not None)
+    if (cause := cause_of(target, status, body)) is None:
+        return
+    if not target.host:
+        raise _blame(call, target, cause, engines=0 if status == 503 and _is_loading(call, target) else 1)
+    detail = detail_of(body)
+    engines = int(status in (500, 502, 504)) if detail.engines is None else detail.engines
+    raise _blame(call, target, cause, engines=engines, hold=detail.hold_timeout)
 
 
 def timed_out(call: Call, target: Target) -> ApiError:
-    if not target.host:
-        call.gateway.monitor.of(target).timeouts += 1
+    call.gateway.monitor.of(target).watch.erred()
     message = (
         f"{who(call, target)} was silent for {call.config.settings.read_timeout:g} s. "
         "See `lobesctl logs`, or raise lobes_gateway.read_timeout."
@@ -84,6 +165,56 @@ def who(call: Call, target: Target) -> str:
     return f"{target.name} on {target.host or call.config.catalog.host}"
 
 
+async def _watched(call: Call, target: Target, attempt: Attempt) -> web.StreamResponse:
+    """Make the attempt, count it while it is open, and let the target's watch learn from how it ends."""
+    monitor, gauge, labels = call.gateway.monitor, call.gateway.metrics.in_flight, (call.role, call.place, call.key)
+    watch, wait = monitor.of(target).watch, Wait(call, time.monotonic())
+    # A WebSocket may be idle, and counting tokens needs no working model.
+    if telling := call.request.method == "POST" and not call.request.path.endswith("/count_tokens"):
+        watch.waits.add(wait)
+    monitor.in_flight[target.host, target.lane] += 1
+    gauge[labels] += 1
+    try:
+        response = await attempt(target)
+        if target.host and response.status == 404 and isinstance(response, web.Response) and disowns(response.body):
+            monitor.miss(target)
+            raise AttemptFailed("it does not run it", reply=response)
+        if telling and call.outcome is None and response.status < 400:
+            watch.answered(time.monotonic())
+        return response
+    except asyncio.CancelledError:
+        if telling:
+            watch.abandoned(wait, time.monotonic())
+        raise
+    except FAULTS as fault:
+        if call.response is not None or call.request.transport is None:
+            raise  # it is the caller who has gone
+        if is_silence(fault):
+            raise timed_out(call, target) from None
+        monitor.miss(target)
+        # Docker takes connections on the port of a container that is still loading, and drops them.
+        engines = int(was_sent(fault) and not _is_loading(call, target))
+        raise _blame(call, target, describe(fault), engines=engines) from None
+    finally:
+        watch.waits.discard(wait)
+        monitor.in_flight[target.host, target.lane] -= 1
+        gauge[labels] -= 1
+
+
+def _blame(call: Call, target: Target, cause: str, *, engines: int, hold: float = 0) -> AttemptFailed:
+    if not engines and _is_loading(call, target):
+        return AttemptFailed("it is still loading", passing=True, engines=0)
+    if engines:
+        call.gateway.monitor.of(target).watch.erred()
+    else:
+        call.gateway.monitor.miss(target)
+    return AttemptFailed(cause, passing=target.host is not None, engines=engines, hold=hold)
+
+
+def _is_loading(call: Call, target: Target) -> bool:
+    return not target.host and call.gateway.monitor.lane(target).health == "loading"
+
+
 def _aim(call: Call, target: Target) -> None:
     call.place, call.peer = "peer" if target.host else "local", target.host
     if target.host:
@@ -92,64 +223,11 @@ def _aim(call: Call, target: Target) -> None:
         call.headers.pop("X-Lobes-Proxied-By", None)
 
 
-def _admit(call: Call, target: Target) -> None:
+def _busy(call: Call) -> ApiError:
     settings, monitor = call.config.settings, call.gateway.monitor
-    if target.sheds and monitor.sheds(settings) and not call.override:
-        message = (
-            f"{call.config.catalog.host} is under pressure (swap {monitor.swap:g}%, iowait {monitor.iowait:g}%). "
-            f"Retry in {settings.retry_after} s, or insist with `X-Lobes-Override: true`."
-        )
-        headers = {"Retry-After": str(settings.retry_after), "X-Lobes-Tier-Reason": "busy"}
-        raise ApiError(429, "busy", message, headers, type="server_busy")
-
-
-async def _counted(
-    call: Call, target: Target, attempt: Callable[[Target], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
-    monitor, gauge, labels = call.gateway.monitor, call.gateway.metrics.in_flight, (call.role, call.place, call.key)
-    monitor.in_flight[target.host, target.lane] += 1
-    gauge[labels] += 1
-    try:
-        response = await attempt(target)
-        if call.outcome is None:
-            monitor.of(target).timeouts = 0
-        return response
-    except FAULTS as fault:
-        if call.response is not None or call.request.transport is None:
-            raise  # it is the caller who has gone
-        if is_silence(fault):
-            raise timed_out(call, target) from None
-        monitor.of(target).unreachable = True
-        if _is_loading(call, target):
-            raise AttemptFailed("it is still loading", passing=True) from None
-        raise AttemptFailed(describe(fault), passing=target.host is not None) from None
-    finally:
-        monitor.in_flight[target.host, target.lane] -= 1
-        gauge[labels] -= 1
-
-
-def _is_loading(call: Call, target: Target) -> bool:
-    return target.host is None and call.gateway.monitor.health(target) == "loading"
-
-
-def _quote(target: Target, body: bytes) -> str:
-    """The message of an error reply, less the lane's address."""
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        message = msgspec.json.decode(body, type=Failure).error.message
-        if target.host:
-            message = message.rpartition(". ")[0] or message  # its remedy is the same as ours
-        else:
-            address = urlsplit(target.url)
-            message = message.replace(address.netloc, target.lane).replace(address.hostname or "?", target.lane)
-        return f" ({message[:400]})"
-    return ""
-
-
-def _exhausted(call: Call, failures: list[tuple[Target, str, bool]]) -> ApiError:
-    causes = "; ".join(f"{who(call, target)}: {cause}" for target, cause, _ in failures[:4])
-    if peers := [target for target, _, _ in failures if target.host]:
-        _aim(call, peers[-1])
-    if any(passing for _, _, passing in failures):
-        message = f"No answer from {causes}. Retry shortly; if it lasts, run `lobesctl doctor`."
-        return ApiError(503, "backend_unavailable", message, {"Retry-After": str(call.config.settings.retry_after)})
-    return ApiError(502, "upstream_unavailable", f"No answer from {causes}. See `lobesctl logs` and `lobesctl doctor`.")
+    message = (
+        f"{call.config.catalog.host} is under pressure (swap {monitor.swap:g}%, iowait {monitor.iowait:g}%). "
+        f"Retry in {settings.retry_after} s, or insist with `X-Lobes-Override: true`."
+    )
+    headers = {"Retry-After": str(settings.retry_after), "X-Lobes-Tier-Reason": "busy"}
+    return ApiError(429, "busy", message, headers, type="server_busy")

@@ -1,25 +1,50 @@
 """From a call to its targets: the pure `resolve` and `in_order`, given what the gateway knows now."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from contract.catalog import Task
 from gateway.config.table import Target
 from gateway.routing.replicas import in_order
-from gateway.routing.resolve import Ask, Choice, resolve
+from gateway.routing.resolve import Ask, Choice, renew, resolve
 from gateway.server.call import Call
 from gateway.server.payload import Payload
 
 
+@dataclass(slots=True)
+class Targets:
+    """Always those of the config in force, since the agent stops an instance soon after a reload has dropped it.
+
+    A reload starts the order again, so a target may come twice.
+    """
+
+    call: Call
+    choice: Choice
+    conversation: Callable[[], int] | None
+
+    def __iter__(self) -> Iterator[Target]:
+        call, folder = self.call, self.call.gateway.folder
+        config, choice, forwarded = folder.config, self.choice, call.marker is not None
+        if config.table.destinations.get(choice.destination.name) is not choice.destination:
+            choice = renew(config.table, choice, forwarded=forwarded)
+        for target in in_order(
+            choice, call.gateway.monitor, self.conversation, forwarded=forwarded, override=call.override
+        ):
+            yield target
+            if folder.config is not config:
+                yield from self
+                return
+
+
 def choose(call: Call, task: Task, payload: Payload | None = None) -> Choice:
     ask = Ask(task, marker=call.marker) if payload is None else Ask(task, payload.model, call.marker, payload)
-    choice = resolve(call.config.table, ask)
+    choice = resolve(call.gateway.folder.config.table, ask)
     call.role = choice.destination.name
     return choice
 
 
-def targets(call: Call, choice: Choice, conversation: Callable[[], int] | None = None) -> Iterator[Target]:
-    forwarded = call.marker is not None
-    return in_order(choice, call.gateway.monitor, conversation, forwarded=forwarded, override=call.override)
+def targets(call: Call, choice: Choice, conversation: Callable[[], int] | None = None) -> Iterable[Target]:
+    return Targets(call, choice, conversation)
 
 
 def tier_headers(call: Call, choice: Choice, target: Target) -> dict[str, str]:
@@ -28,4 +53,4 @@ def tier_headers(call: Call, choice: Choice, target: Target) -> dict[str, str]:
         # The peer names the tier, but cannot know that the caller asked for another.
         return {"X-Lobes-Tier-Reason": "fallback"} if substitute else {}
     reason = "fallback" if substitute else "manual_override" if call.override else "default"
-    return {"X-Lobes-Tier": call.config.table.destinations[target.name].tier, "X-Lobes-Tier-Reason": reason}
+    return {"X-Lobes-Tier": target.tier, "X-Lobes-Tier-Reason": reason}

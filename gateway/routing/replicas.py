@@ -20,19 +20,19 @@ def in_order(
     """
     last: list[Target] = []
     for destination in filter(None, (choice.destination, choice.twin)):
-        lane = destination.local
-        lane_first = lane is not None and (override or monitor.of(lane).usable)
-        if lane and lane_first:
-            yield lane
+        if lane := destination.local:
+            if override or monitor.of(lane).usable:
+                yield lane
+            else:
+                last.append(lane)
         if destination.replicas and not forwarded:
             for replica in _replicas(destination, monitor, conversation):
                 if monitor.of(replica).usable:
                     yield replica
                 else:
                     last.append(replica)
-        if lane and not lane_first:
-            yield lane
-    yield from last
+    # One that is only in doubt may well answer, while one that is frozen would keep the request for minutes.
+    yield from sorted(last, key=lambda target: (not monitor.of(target).ready, not monitor.of(target).returning))
 
 
 def _replicas(destination: Destination, monitor: Monitor, conversation: Callable[[], int] | None) -> Iterator[Target]:

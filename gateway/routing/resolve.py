@@ -36,23 +36,39 @@ def resolve(table: Table, ask: Ask) -> Choice:
         raise ApiError(400, "wrong_task", f"{name} does not answer on this path. Send its requests to {path}.")
     if may_climb and not destination.served:
         destination = _climb(table, destination, ask.media) or destination
-    if not destination.served:
-        raise _absent(table, name)
-    if ask.marker is not None and destination.local is None:
-        raise ApiError(
-            508,
-            "proxy_loop",
-            f"A peer forwarded this request, but {table.catalog.host} does not run {name} either. "
-            "Run `lobesctl deploy --apply` for every host, so that their catalogs agree.",
-        )
+    _check_served(table, destination.name, forwarded=ask.marker is not None)
     if ask.task == "generate" and "audio" not in destination.model.inputs and "audio" in ask.media:
         raise ApiError(
             400,
             "unsupported_modality",
             f"{destination.name} would drop the audio. Send it to stt (/v1/audio/transcriptions), then send the text.",
         )
-    twin = table.destinations.get(TWINS.get(destination.name, ""))
-    return Choice(destination, twin if twin and twin.served else None, unknown or destination is not asked)
+    return Choice(destination, _twin(table, destination.name), unknown or destination is not asked)
+
+
+def renew(table: Table, choice: Choice, *, forwarded: bool) -> Choice:
+    """The same destination in a later table. Resolving anew could give a lane's request to the default."""
+    name = choice.destination.name
+    _check_served(table, name, forwarded=forwarded)
+    return Choice(table.destinations[name], _twin(table, name), choice.substitute)
+
+
+def _check_served(table: Table, name: str, *, forwarded: bool) -> None:
+    destination = table.destinations.get(name)
+    if destination is None or not destination.served:
+        raise _absent(table, name)
+    if forwarded and destination.local is None:
+        raise ApiError(
+            508,
+            "proxy_loop",
+            f"A peer forwarded this request, but {table.catalog.host} does not run {name} either. "
+            "Run `lobesctl deploy --apply` for every host, so that their catalogs agree.",
+        )
+
+
+def _twin(table: Table, name: str) -> Destination | None:
+    twin = table.destinations.get(TWINS.get(name, ""))
+    return twin if twin and twin.served else None
 
 
 def _named(table: Table, ask: Ask) -> tuple[str | None, bool]:

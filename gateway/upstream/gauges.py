@@ -21,6 +21,17 @@ def engine_metrics(text: bytes, choices: Iterable[Gauges]) -> EngineMetrics | No
     return None
 
 
+def work_done(text: bytes, choices: Iterable[Gauges]) -> tuple[float, ...] | None:
+    """Figures that move while an engine works, or None if it has none.
+
+    During a long prefill no token comes out, but one engine fills its cache, and another counts its decoding steps.
+    """
+    if counters := _values(text, r"[\w:]*(?:tokens|decode)\w*_total"):
+        caches = [value for gauges in choices if gauges.cache for value in _values(text, re.escape(gauges.cache))]
+        return (*counters, *caches)
+    return None
+
+
 def _values(text: bytes, name: str) -> list[float]:
     """The value of each series whose name matches a pattern."""
     return [float(value) for value in re.findall(SAMPLE % name.encode(), b"\n" + text)]

@@ -1,63 +1,175 @@
-"""What the gateway believes about its lanes, its peers and its host."""
+"""What the gateway believes about its lanes, its peers and its host. Routing and every report read it here."""
 
+import asyncio
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from contract.catalog import GatewaySettings
+from contract.state import Mark, State, Trouble
 from gateway.config.table import Table, Target
 from gateway.reports.status import EngineMetrics, Fault, Health, Pressure
+from gateway.upstream.watch import Watch
 
-STUCK_AFTER = 3  # timeouts running
+Verdict = tuple[Fault | None, str | None]  # of a link, with the reason
 LOADING_LIMIT = 30 * 60  # after a reboot, the lanes load in turn, for up to 7 minutes each
+RETURNING = ("draining", "verifying", "loading", "crashed")  # a request may wait for a lane in these states
+IN_DOUBT = "is slow to answer or has just failed, so others come first while it is checked."
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class TargetHealth:
-    """The last news of one target."""
+    """Probes say whether a target is there, and the watch whether it answers."""
 
     up: bool = False
-    fault: Fault | None = "unprobed"
-    reason: str | None = "Not probed yet."
-    loading_until: float = field(default_factory=lambda: time.monotonic() + LOADING_LIMIT)
-    timeouts: int = 0
-    unreachable: bool = False  # to a request, since the last probe
-    listed: bool = False  # in the last /status that its peer gave
-    others: int = 0  # requests that a peer's lane had from other callers
-    metrics: EngineMetrics | None = None
+    missed: bool = False  # a request has not found it there, since the last probe
+    watch: Watch = field(default_factory=Watch)
+    doubted: bool = False  # by the peer that runs it
+    others: int = 0  # requests that a peer's lane has from other callers
+    work: tuple[float, ...] | None = None  # the engine's counters, which move while it works
+
+    @property
+    def present(self) -> bool:
+        return self.up
+
+    @property
+    def ready(self) -> bool:
+        return self.present and self.watch.failure is None
 
     @property
     def usable(self) -> bool:
-        return self.up and not self.unreachable and self.timeouts < STUCK_AFTER
+        """Whether it is a first choice. One that is ready but in doubt gets only what nobody else takes."""
+        return self.present and not (self.missed or self.doubted or self.watch.avoided)
+
+    @property
+    def returning(self) -> bool:
+        return self.missed  # the next probe tells
+
+
+@dataclass(slots=True, kw_only=True)
+class LaneHealth(TargetHealth):
+    adopted: bool = False
+    digest: str | None = None  # of the instance that the agent runs, and has verified
+    mark: Mark | None = None
+    trouble: Trouble = field(default_factory=Trouble)
+    loading_until: float = field(default_factory=lambda: time.monotonic() + LOADING_LIMIT)
+    cause: str = "it has not been probed yet"
+    refuses: bool = False  # connections
+    lost_at: float | None = None  # the first of the probes that have failed in a row
+    lost_for_long: bool = False
+    metrics: EngineMetrics | None = None
+
+    @property
+    def present(self) -> bool:
+        return self.up and self.mark is None and not self.trouble.crashed
+
+    @property
+    def returning(self) -> bool:
+        return self.missed or self.health in RETURNING
+
+    @property
+    def health(self) -> Health:
+        if self.mark:
+            return self.mark
+        if self.present:
+            return "ok" if self.ready else "failing"
+        if self.trouble.crashed or (self.digest and self.refuses):
+            return "crashed"
+        if self.digest:
+            return "down" if self.lost_for_long else "suspect"
+        return "loading" if not self.adopted and time.monotonic() < self.loading_until else "down"
+
+    def reason(self, lane: str) -> str | None:
+        """What is wrong, and the next step."""
+        log = "See that server's own log." if self.adopted else f"See `lobesctl logs {lane}`."
+        last = f" Its last fault: {self.trouble.reason.rstrip('.')}." if self.trouble.reason else ""
+        match self.health:
+            case "ok" if self.watch.avoided:
+                return f"It {IN_DOUBT}"
+            case "ok":
+                return None
+            case "draining":
+                return "It is finishing its open requests, and takes no new ones."
+            case "verifying":
+                return f"It is starting, and takes requests once it has answered one.{last}"
+            case "stopped":
+                return f"It was stopped on purpose. `lobesctl up {lane} --apply` starts it."
+            case "loading":
+                return f"It is loading its model. {log}"
+            case "failing":
+                return f"It passes its probe, but {self.watch.failure}. {log}"
+            case "crashed":
+                return f"It is not running.{last} {log}"
+            case "suspect" | "down":
+                return f"It does not answer its probe: {self.cause}. {log}"
+
+
+@dataclass(slots=True, kw_only=True)
+class LinkHealth(TargetHealth):
+    """A lane of a peer."""
+
+    probed: Verdict = ("unprobed", "Not probed yet.")
+    listed: bool = False  # in the last /status that the peer gave
+    health: str | None = None  # as the peer reports it
+    in_flight: int = 0
+    shed: bool = False
+
+    @property
+    def returning(self) -> bool:
+        return self.missed or self.health in RETURNING
+
+    def fault(self, name: str, host: str) -> Verdict:
+        if self.up and (failure := self.watch.failure):
+            return "unhealthy", f"{name} is failing on {host}: {failure}."
+        if self.probed[0] is None and (self.doubted or self.watch.avoided):
+            return None, f"{name} on {host} {IN_DOUBT}"
+        return self.probed
 
 
 class Monitor:
     """Outlives every reload."""
 
     def __init__(self) -> None:
-        self._targets: defaultdict[tuple[str, str], TargetHealth] = defaultdict(TargetHealth)
+        self._lanes: defaultdict[tuple[str, str], LaneHealth] = defaultdict(LaneHealth)
+        self._links: defaultdict[tuple[str, str], LinkHealth] = defaultdict(LinkHealth)
+        self._news = asyncio.Event()
+        self.recheck: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by url: probe it now
         self.in_flight: Counter[tuple[str | None, str]] = Counter()  # by peer and lane
         self.swap = self.iowait = 0.0
 
     def of(self, target: Target) -> TargetHealth:
-        return self._targets[target.url, target.lane]
+        return self._links[target.url, target.lane] if target.host else self._lanes[target.url, target.lane]
 
-    def keep_only(self, table: Table) -> None:
-        """Forget the targets that are gone, so that a lane which returns counts as loading."""
-        targets = (
-            t for destination in table.destinations.values() for t in (destination.local, *destination.replicas) if t
-        )
-        for key in self._targets.keys() - {(target.url, target.lane) for target in targets}:
-            del self._targets[key]
+    def lane(self, target: Target) -> LaneHealth:
+        return self._lanes[target.url, target.lane]
+
+    def link(self, target: Target) -> LinkHealth:
+        return self._links[target.url, target.lane]
+
+    def follow(self, table: Table, state: State) -> None:
+        """Take in a new config. Targets that are gone are forgotten, so a lane that returns counts as loading."""
+        lanes = {(lane.url, lane.lane): _carried_over(self.lane(lane), lane, state) for lane in table.lanes}
+        links = {(link.url, link.lane): self.link(link) for link in table.replicas}
+        self._lanes, self._links = defaultdict(LaneHealth, lanes), defaultdict(LinkHealth, links)
+        self.announce()
+
+    def miss(self, target: Target) -> None:
+        """A request did not find a target where the probes had it: pass it over, and probe it now."""
+        known = self.of(target)
+        if known.up:
+            known.missed = True
+            self.recheck[target.url].set()
+
+    def announce(self) -> None:
+        """Wake the requests that are held."""
+        self._news.set()
+        self._news.clear()
+
+    async def news(self) -> None:
+        await self._news.wait()
 
     def load(self, target: Target) -> int:
         return self.in_flight[target.host, target.lane] + self.of(target).others
-
-    def health(self, lane: Target) -> Health:
-        known = self.of(lane)
-        if known.up and known.timeouts < STUCK_AFTER:
-            return "ok"
-        return "loading" if not lane.adopted and time.monotonic() < known.loading_until else "down"
 
     def sheds(self, settings: GatewaySettings) -> bool:
         return self.swap > settings.swap_threshold or self.iowait > settings.iowait_threshold
@@ -67,3 +179,14 @@ class Monitor:
         return Pressure(
             mode="busy" if shed else "normal", shed=shed, swap_used_percent=self.swap, iowait_percent=self.iowait
         )
+
+
+def _carried_over(known: LaneHealth, lane: Target, state: State) -> LaneHealth:
+    """A process that is new, or has just been verified, starts with a clean record, and is ready before any probe."""
+    instance, mark = state.instances.get(lane.lane), state.marks.get(lane.lane)
+    digest, trouble = instance.digest if instance else None, state.troubles.get(lane.lane, Trouble())
+    verified = known.mark == "verifying" and mark is None
+    if verified or digest != known.digest or trouble.restarts != known.trouble.restarts:
+        known = LaneHealth(up=known.up or (instance is not None and mark is None), loading_until=known.loading_until)
+    known.adopted, known.digest, known.mark, known.trouble = lane.adopted, digest, mark, trouble
+    return known

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from contract.release import GATEWAY
 from gateway import __version__
-from gateway.reports.status import Status
+from gateway.reports.status import Backend, Status
 from lobesctl.asking import Audience, ask_all, asks_gateways, fail_if_any, say_heading, say_table, started
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet, load
@@ -25,6 +25,7 @@ class Row(Struct, frozen=True):
     service: str | None
     health: str | None
     restarts: int | None
+    reason: str | None
 
 
 class Health(Struct, frozen=True):
@@ -104,23 +105,26 @@ def _services(fleet: Fleet, audience: Audience, as_json: bool) -> None:
             say_heading(name, first=not index)
             cells = [(lane, row.model, row.service, row.health) for lane, row in rows.items()]
             say_table(("lane", "set to serve", "service", "health"), cells)
+            _say_troubles(rows)
     fail_if_any(unlisted, {name: answer for name, answer in answers.items() if isinstance(answer, Failure)})
 
 
 def _rows(host: HostPlan, states: list[ServiceState] | None, answer: Status | Failure) -> dict[str, Row]:
     services = {state.lane: state for state in states or ()}
-    health: dict[str, str] = {}
+    backends = {backend.lane: backend for backend in answer.backends} if isinstance(answer, Status) else {}
+    health: dict[str, str] = {name: backend.health for name, backend in backends.items()}
     if isinstance(answer, Status):
-        health = {GATEWAY: "ok"} | {backend.lane: backend.health for backend in answer.backends}
+        health[GATEWAY] = "ok"
     rows = {}
     for name in dict.fromkeys([GATEWAY, *host.lanes, *services]):
-        lane, service = host.lanes.get(name), services.get(name)
+        lane, service, backend = host.lanes.get(name), services.get(name), backends.get(name)
         without = "adopted" if lane and lane.adopted else None if states is None else "absent"
         rows[name] = Row(
             model=lane.served.id if lane else None,
             service=service.state if service else without,
             health=health.get(name),
-            restarts=service.restarts if service else None,
+            restarts=(backend.restarts if backend else 0) or (service.restarts if service else None),
+            reason=backend.reason if backend else None,
         )
     return rows
 
@@ -133,9 +137,19 @@ def _show_live(answers: Mapping[str, Status]) -> None:
             for each in answer.backends
         ]
         say_table(("lane", "model", "health", "running"), rows)
+        _say_troubles({each.lane: each for each in answer.backends})
         if answer.peers:
             say()
             links = [
                 (each.role, each.host, (each.fault or "ready") if each.proxied else "referral") for each in answer.peers
             ]
             say_table(("role", "peer", "link"), links)
+            for reason in dict.fromkeys(each.reason for each in answer.peers if each.proxied and each.reason):
+                say(reason)
+
+
+def _say_troubles(lanes: Mapping[str, Row | Backend]) -> None:
+    for name, lane in lanes.items():
+        if lane.reason or lane.restarts:
+            restarts = f" (restarts: {lane.restarts})" if lane.restarts else ""
+            say(f"{name}{restarts}: {lane.reason or 'It answers now.'}")

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from contract.release import GATEWAY, Manifest
-from gateway.reports.status import Status
+from gateway.reports.status import Backend, Status
 from lobesctl.gateways import Unanswered
 from lobesctl.inspection.services import ServiceState
 from lobesctl.planner import HostPlan
@@ -107,39 +107,63 @@ def lanes(
     log: Callable[[str], Sequence[str]],
 ) -> Iterator[Finding]:
     """`status` and `services` are None where the gateway, or the host's runtime, did not answer."""
-    health = {backend.lane: backend.health for backend in status.backends} if status else {}
-    if healthy := [name for name in host.lanes if health.get(name) == "ok"]:
+    backends = {backend.lane: backend for backend in status.backends} if status else {}
+    healthy = [name for name in host.lanes if name in backends and backends[name].health == "ok"]
+    if healthy:
         yield Finding("lanes", "ok", "ok", ", ".join(healthy))
     for name, lane in host.lanes.items():
-        service = (services or {}).get(name)
-        if name not in healthy and (name in health or (service and not service.running)):
-            yield Finding(name, *_lane(host, lane, health.get(name), service, services is not None, log))
+        backend, service = backends.get(name), (services or {}).get(name)
+        if backend and name in healthy:
+            yield from _misgivings(host, backend)
+        elif backend or (service and not service.running):
+            yield Finding(name, *_lane(host, lane, backend, service, services is not None, log))
+
+
+def _misgivings(host: HostPlan, backend: Backend) -> Iterator[Finding]:
+    name = backend.lane
+    if backend.reason:
+        yield Finding(name, "warn", "in_doubt", f"{backend.reason} Ask again in a minute.")
+    if backend.restarts:
+        message = f"It answers, after {_restarts(backend)}. `lobesctl logs {name} -l {host.name}` may say why."
+        yield Finding(name, "warn", "restarted", message)
+
+
+def _restarts(backend: Backend) -> str:
+    return "1 restart" if backend.restarts == 1 else f"{backend.restarts} restarts"
 
 
 def _lane(
     host: HostPlan,
     lane: LanePlan,
-    health: str | None,
+    backend: Backend | None,
     service: ServiceState | None,
     services_known: bool,
     log: Callable[[str], Sequence[str]],
 ) -> tuple[Level, str, str]:
+    health, reason = (backend.health, backend.reason) if backend else (None, None)
     name, deploy = lane.name, deploy_command(host)
     see_log = f"`lobesctl logs {name} -l {host.name}`"
     if health == "stopped":
         return "warn", "stopped", f"It was stopped on purpose. `lobesctl up {name} -l {host.name} --apply` starts it."
+    if health == "failing" and reason:
+        return "fail", "failing", reason
     if lane.adopted:
-        return "fail", "adopted_down", f"{lane.url} does not answer. Start it, or mend lobes_lanes.{name}.url."
-    if service and (service.restarts or not service.running):
-        if service.killed_for_memory or any(map(OUT_OF_MEMORY.search, log(name))):
+        remedy = f"Start it, or mend lobes_lanes.{name}.url."
+        return "fail", "adopted_down", f"{lane.url}: {reason or 'It does not answer.'} {remedy}"
+    if health == "crashed" or (service and (service.restarts or not service.running)):
+        if (service and service.killed_for_memory) or (services_known and any(map(OUT_OF_MEMORY.search, log(name)))):
             budgets = f"Lower lobes_lanes.{name}.context or another lane's budget, or stop what else takes memory"
             return "fail", "out_of_memory", f"It ran out of memory. {budgets}, then {deploy}."
-        if not service.running:
+        if service and not service.running:
             return "fail", "crashed", f"It has {service.state}. {see_log} says why, and {deploy} starts it again."
+    if health == "crashed":
+        return "fail", "crashed", f"{reason} If it does not come back by itself, {deploy} starts it."
+    if backend and health == "verifying" and backend.restarts:
+        return "warn", "restarted", f"{reason} It has had {_restarts(backend)}. {see_log} shows how far it is."
     if health in ("draining", "verifying"):
         return "warn", "mid_deploy", f"It is {health}. If no deploy is running, {deploy} finishes the last one."
     if services_known and service is None:
         return "fail", "not_running", f"It is not running. After a reboot, lanes start in turn; else run {deploy}."
     if health == "loading":
         return "warn", "loading", f"It is still loading, which can take 7 minutes. {see_log} shows how far it is."
-    return "fail", "lane_down", f"It does not answer. {see_log} may say why, and {deploy} replaces it."
+    return "fail", "lane_down", f"{reason or f'It does not answer. {see_log} may say why.'} {deploy} replaces it."

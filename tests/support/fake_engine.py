@@ -77,6 +77,7 @@ class Engine:
     healthy: bool = True
     broken: bool = False
     running: int = 0
+    working: bool = False  # its count of tokens grows between any two readings
 
     def app(self, middlewares=()):
         app = web.Application(client_max_size=2**31, middlewares=middlewares)
@@ -126,6 +127,7 @@ class Engine:
 
     async def metrics(self, request):
         figures = {"num_requests_running": self.running, "num_requests_waiting": 0, "kv_cache_usage_perc": 0.25}
+        figures["prompt_tokens_total"] = time.monotonic_ns() if self.working else 0
         labels = f'{{engine="0",model_name={json.dumps(self.name or "fake")}}}'
         return web.Response(text="".join(f"vllm:{name}{labels} {float(value)}\n" for name, value in figures.items()))
 

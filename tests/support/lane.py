@@ -59,12 +59,15 @@ class Lane:
         self.text, self.port, self.url = text, port, f"http://127.0.0.1:{port}"
         self.engine, self._runner = Engine(text=text), None
         self.seen, self.probes, self.script, self.missing = [], Counter(), None, ()
+        self.trials = []  # the gateway's own requests, which `seen` leaves out
+        self.frozen = False  # it takes connections, and answers nothing
         self.records = True  # without it, a script reads the body itself
         self.tls = None
 
     def reset(self):
         vars(self.engine).update(vars(Engine(text=self.text)), running=self.engine.running)
         self.seen, self.script, self.missing, self.records = [], None, (), True
+        self.trials, self.frozen = [], False
         if self._runner is None:
             self.probes.clear()
             _run(self._start())
@@ -111,12 +114,15 @@ class Lane:
     async def _start(self):
         @web.middleware
         async def scripted(request, handler):
+            while self.frozen:  # noqa: ASYNC110 - another thread sets it
+                await asyncio.sleep(0.01)
             if request.path in ("/health", "/v1/models", "/metrics"):
                 self.probes[request.path] += 1
                 return web.Response(status=404) if request.path in self.missing else await handler(request)
             # The engine reads an upload as a form, which it cannot once the bytes have been taken.
             records = self.records and (self.script or not request.content_type.startswith("multipart/"))
-            self.seen.append(Exchange(request.headers, await request.read() if records else b"", request.path_qs))
+            seen = self.trials if request.headers.get("User-Agent") == "lobes-trial" else self.seen
+            seen.append(Exchange(request.headers, await request.read() if records else b"", request.path_qs))
             return await (self.script(request, handler) if self.script else handler(request))
 
         runner = web.AppRunner(self.engine.app([scripted]), access_log=None, handler_cancellation=True)

@@ -7,6 +7,7 @@
 """
 
 import http.client
+import hashlib
 import json
 import os
 import random
@@ -15,12 +16,13 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import msgspec
 import yaml
 
 from contract.keys import Keys
-from contract.state import State
+from contract.state import Instance, State
 from tests.support.lane import Exchange, Lane
 from tests.support.planning import plan
 
@@ -110,8 +112,20 @@ class Host:
 
     def mark(self, **marks):
         """Set the marks of all lanes, and wait until the gateway has them."""
-        self.write("state.json", State(marks=marks))
-        eventually(lambda: {lane: b["mark"] for lane, b in self.backends().items() if b["mark"]} == marks)
+        self.state(marks=marks)
+
+    def state(self, **fields):
+        """Write `state.json`, and wait until the gateway has it, as the agent does."""
+        content = msgspec.json.encode(State(**fields))
+        self.write("state.json", content)
+        digest = hashlib.sha256(content).hexdigest()
+        eventually(lambda: self.get("/status").json["config"]["files"].get("state.json") == digest)
+
+    def instance(self, name, engine=None, **changes):
+        """A lane as the agent would record it, had it started and verified that engine."""
+        engine = engine or self[name]
+        lane = replace(self.catalog.lanes[name], url=engine.url, adopted=False, **changes)
+        return Instance(name=name, release="test", digest=str(engine.port), port=engine.port, lane=lane)
 
     def open(self, method, path, body=None, headers=None, keyed=True):
         """Send a request and return the connection, with the reply still unread."""
@@ -209,11 +223,14 @@ class Mesh:
     def _settled(self, host):
         assert host.process.poll() is None, host.log.read_text()
         status = host.get("/status").json
-        lanes = [each["health"] == "ok" for each in status["backends"] if each["lane"] in host.lanes]
+        lanes = [each["reason"] is None for each in status["backends"] if each["lane"] in host.lanes]
         links = [
-            each["ready"] for each in status["peers"] if each["proxied"] and each["role"] in self[each["host"]].lanes
+            each["reason"] is None
+            for each in status["peers"]
+            if each["proxied"] and each["role"] in self[each["host"]].lanes
         ]
         slow = host.catalog.settings.probe_interval > 1
         probed = () if slow else host.lanes.keys() & host.catalog.lanes.keys()
         # A second probe shows that the gateway has taken in the first, which may have followed a restart.
-        return all(lanes + links) and all(host[name].probes["/health"] > 1 for name in probed)
+        unmarked = "state.json" not in status["config"]["files"]
+        return unmarked and all(lanes + links) and all(host[name].probes["/health"] > 1 for name in probed)
