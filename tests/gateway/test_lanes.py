@@ -1,7 +1,6 @@
 """Local lanes: tier headers, failover, pressure, marks, and lanes that are loading, dead or silent."""
 
 import ssl
-from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
@@ -95,22 +94,6 @@ def test_a_deployed_lane_that_came_up_and_died_is_down(start):
     lane.stop()
     assert host.chat("cortex").code == (502, "upstream_unavailable")
     eventually(lambda: host.backends()["cortex"]["health"] == "down")
-
-
-def test_three_timeouts_running_make_a_lane_unready_until_it_answers(mesh):
-    host = mesh["hasty"]
-    release = host["cortex"].holds()
-    for count in (2, 1):
-        assert host.role("cortex")["ready"]
-        for caller in [host.open("POST", CHAT, chat_body("cortex")) for _ in range(count)]:
-            with closing(caller):
-                reply = caller.getresponse()
-                assert (reply.status, b"upstream_timeout" in reply.read()) == (504, True)
-    assert not host.role("cortex")["ready"]
-    assert not host["fallback"].seen
-    release.set()
-    eventually(lambda: host.chat("cortex").status == 200)
-    assert host.role("cortex")["ready"]
 
 
 def test_the_read_timeout_bounds_silence_and_not_the_whole_reply(mesh):

@@ -104,7 +104,7 @@ def test_another_id_on_the_peer_is_a_reason_and_does_not_stop_forwarding(mesh, f
     back.write("catalog.json", replace(back.catalog, lanes=lanes))
     link = eventually(lambda: (link := front.link("cortex", "back"))["fault"] == "other_model" and link)
     assert "acme/next" in link["reason"]
-    assert not front.role("cortex")["ready"]
+    assert front.role("cortex")["ready"]
     assert front.chat("cortex").speaker == "back/cortex"
     assert lane.seen[-1].json["model"] == "acme/next"
 

@@ -99,7 +99,7 @@ def test_status_shows_load_and_the_loaded_config(box):
     assert status["backends"][0] == {
         **{"name": "primary", "lane": "cortex", "task": "generate", "served_name": CORTEX, "health": "ok"},
         **{"mark": None, "in_flight": 1, "metrics": {"running": 1, "waiting": 0, "kv_cache_usage": 0.25}},
-        "adapters": [],
+        **{"adapters": [], "reason": None, "restarts": 0, "doubted": False, "shed": False},
     }
     assert list(status["pressure"]) == ["mode", "shed", "swap_used_percent", "iowait_percent"]
     digests = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in box.config.iterdir()}

@@ -1,0 +1,112 @@
+"""What the agent relies on: how `state.json` changes where requests go, and what `/status` then says."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from contract.state import Trouble
+from tests.support.lane import Lane
+from tests.support.mesh import CHAT, Host, chat_body, eventually, free_port
+
+
+def hosts():
+    return (
+        Host("box", "spark-lobe", ["cortex", "fallback", "embedder"], gateway={"connect_timeout": 1}),
+        Host("front", "gateway-only", lobes_proxy=True),
+    )
+
+
+@pytest.fixture
+def new():
+    lane = Lane("new", free_port())
+    lane.reset()
+    yield lane
+    lane.stop()
+
+
+def seen(host, lane="embedder"):
+    backend = host.backends()[lane]
+    return backend["health"], backend["restarts"]
+
+
+def test_a_verified_lane_that_refuses_connections_has_crashed_also_for_a_new_gateway(box):
+    box.state(instances={"embedder": box.instance("embedder")})
+    box["embedder"].stop()
+    eventually(lambda: seen(box) == ("crashed", 0))
+    box.stop()
+    box.start()
+    assert eventually(lambda: seen(box)) == ("crashed", 0)
+    assert box.post("/v1/embeddings", {"input": "a"}).code == (502, "upstream_unavailable")
+
+
+def test_a_verified_lane_is_down_only_once_its_probes_have_failed_for_a_while(box):
+    box.state(instances={"embedder": box.instance("embedder")})
+    box["embedder"].frozen = True
+    assert eventually(lambda: (health := seen(box)[0]) != "ok" and health) == "suspect"
+    assert not box.role("embedder")["ready"]
+    eventually(lambda: seen(box) == ("down", 0))
+    assert "did not answer in time" in box.backends()["embedder"]["reason"]
+    box["embedder"].frozen = False
+    eventually(lambda: seen(box) == ("ok", 0))
+
+
+def test_the_keepers_troubles_are_shown(box):
+    instances, trouble = {"embedder": box.instance("embedder")}, Trouble(restarts=2, reason="it ran out of memory")
+    box.state(instances=instances, troubles={"embedder": replace(trouble, crashed=True)})
+    assert (seen(box), box.role("embedder")["ready"]) == (("crashed", 2), False)
+    assert "it ran out of memory" in box.backends()["embedder"]["reason"]
+    box.state(
+        instances=instances, troubles={"embedder": replace(trouble, crashed=True)}, marks={"embedder": "verifying"}
+    )
+    assert seen(box) == ("verifying", 2)
+    box.state(instances=instances, troubles={"embedder": trouble})
+    assert (seen(box), box.backends()["embedder"]["reason"]) == (("ok", 2), None)
+
+
+@pytest.mark.parametrize("change", ["restart", "verification", "switch"])
+def test_a_new_process_starts_with_a_clean_record(box, new, change):
+    instances = {"embedder": box.instance("embedder")}
+    box.state(instances=instances)
+    box["embedder"].engine.broken = new.engine.broken = True
+    box.post("/v1/embeddings", {"input": "a"})
+    eventually(lambda: seen(box) == ("failing", 0))
+    if change == "restart":
+        box.state(instances=instances, troubles={"embedder": Trouble(restarts=1)})
+    elif change == "verification":
+        box.state(instances=instances, marks={"embedder": "verifying"})
+        box.state(instances=instances)
+    else:
+        box.state(instances={"embedder": box.instance("embedder", new)})
+    assert box.backends()["embedder"]["reason"] is None
+
+
+def test_a_switched_lane_is_ready_before_its_first_probe_and_stays_so_on_peers(mesh, box, new):
+    model = replace(box.catalog.lanes["cortex"].model, id="acme/next")
+    new.frozen = True
+    box.state(instances={"cortex": box.instance("cortex", new, model=model)})
+    assert (seen(box, "cortex"), box.role("cortex")["ready"]) == (("ok", 0), True)
+    new.frozen = False
+    eventually(lambda: mesh["front"].link("cortex", "box")["fault"] == "other_model")
+    assert mesh["front"].role("cortex")["ready"]
+    assert mesh["front"].chat("cortex").speaker == "new"
+    eventually(lambda: box["cortex"].connections == 0)
+
+
+def test_a_request_that_was_still_arriving_goes_to_the_new_instance(box, new):
+    def slowly():
+        yield b'{"model": "cortex",'
+        box.state(instances={"cortex": box.instance("cortex", new)})
+        yield b'"messages": [{"role": "user", "content": "hi"}]}'
+
+    assert box.post(CHAT, slowly()).speaker == "new"
+
+
+def test_a_second_attempt_goes_to_the_new_instance(box, new):
+    release, box["cortex"].engine.broken = box["cortex"].holds(), True
+    with closing(box.open("POST", CHAT, chat_body("cortex"))) as caller:
+        eventually(lambda: box["cortex"].seen)
+        box.state(instances={"fallback": box.instance("fallback", new)})
+        release.set()
+        assert b'"new"' in caller.getresponse().read()
+    assert not box["fallback"].seen
