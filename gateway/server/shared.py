@@ -4,8 +4,8 @@ import time
 
 from gateway import telemetry
 from gateway.config.folder import Folder
+from gateway.server.buffers import Buffers
 from gateway.server.handover import Predecessor
-from gateway.server.intake import Buffers
 from gateway.upstream.client import Client
 from gateway.upstream.health import Monitor
 from gateway.upstream.probes import Probes
@@ -19,7 +19,6 @@ class Gateway:
         self.metrics = telemetry.Metrics()
         self.probes = Probes(self.client, self.monitor)
         self.predecessor: Predecessor | None = None
-        self.open_requests = 0
         self.draining = False
 
     def refresh(self) -> None:

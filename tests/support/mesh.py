@@ -6,8 +6,8 @@
 `mesh.inventory` is a file for `lobesctl -i`. A lane that is not listed stays in the plan, and never answers.
 """
 
-import http.client
 import hashlib
+import http.client
 import json
 import os
 import random
