@@ -17,8 +17,8 @@ from lobesctl.fleet import Fleet, load
 from lobesctl.gateways import KEY_VARIABLE, Gateway
 from lobesctl.options import Command, Source, json_option, reads_inventory
 from lobesctl.output import out, say, table
-from lobesctl.planner.data import shipped
 from lobesctl.planner.network import split_url
+from lobesctl.planner.registry import shipped
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -8,6 +8,7 @@ import yaml
 
 from lobesctl.errors import Failure, Refusal
 from lobesctl.planner import plan
+from lobesctl.planner.registry import shipped
 
 Variables = Mapping[str, Any]
 
@@ -39,7 +40,7 @@ def inventory_text(hosts: Mapping[str, Variables], shared: Variables | None = No
 
 def objections(hosts: Mapping[str, Variables]) -> tuple[str, ...]:
     try:
-        plan(hosts)
+        plan(hosts, shipped())
     except Refusal as refusal:
         return refusal.problems
     return ()

@@ -1,31 +1,40 @@
 ---
-# The programs that serve a lane. A lane gets the first engine that does its task on its card, unless its model names one.
-# The planner fills in the {fields} of `arguments`.
+# The programs that serve a lane. docs/engines.md says how one is chosen, and what each field means.
 shipped_engines:
   vllm:
+    adapter: vllm
     tasks: [generate, embed, rerank]
-    gpu: true
+    runs_on: [gpu]
+    shared_memory: true
     environment: vllm
     program: [vllm, serve]
     arguments: ["{model}", "--served-model-name={served_name}", "--max-model-len={context}"]
     env:
       VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS: "0"  # the budgets assume it
+    shares: {generate: 0.30, embed: 0.06, rerank: 0.06}
+    gauges: {running: "vllm:num_requests_running", waiting: "vllm:num_requests_waiting", cache: "vllm:kv_cache_usage_perc"}
   parakeet:
     tasks: [stt]
-    gpu: true
+    runs_on: [gpu]
+    shared_memory: true
     memory_gib: 4
     environment: parakeet
+    sidecar: stt
     program: [python3, -m, sidecars.stt]
     arguments: [--engine=parakeet, "--model={model}"]
   chatterbox:
     tasks: [tts]
-    gpu: true
+    runs_on: [gpu]
+    shared_memory: true
     memory_gib: 4
     environment: chatterbox
+    sidecar: tts
     program: [python3, -m, sidecars.tts]
     arguments: [--engine=chatterbox, "--model={model}", "--voices={voices}"]
   transformers:
+    adapter: transformers
     tasks: [generate]
+    contexts: {generate: 4096}
     environment: cpu
     program: [transformers, serve]
     arguments: ["{model}", --device=cpu, --dtype=float32, "--max-model-len={context}"]
@@ -36,21 +45,46 @@ shipped_engines:
   pooling:
     tasks: [embed, rerank]
     environment: cpu
+    contexts: {embed: 512, rerank: 512}
+    sidecar: pooling
     program: [python3, -m, sidecars.pooling]
     arguments: ["--task={task}", "--model={model}", "--served-model-name={served_name}", "--max-model-len={context}"]
     env: *cpu_env
   whisper:
     tasks: [stt]
     environment: cpu
+    sidecar: stt
     program: [python3, -m, sidecars.stt]
     arguments: [--engine=whisper, "--model={model}"]
     env: *cpu_env
   piper:
     tasks: [tts]
     environment: cpu
+    sidecar: tts
     program: [python3, -m, sidecars.tts]
     arguments: [--engine=piper, "--model={model}", "--voices={voices}"]
     env: *cpu_env
+  llama.cpp:
+    adapter: llama_cpp
+    tasks: [generate, embed, rerank]
+    runs_on: [gpu, cpu]
+    images:
+      cpu: {name: "ghcr.io/ggml-org/llama.cpp:server", entrypoint: /app/llama-server}
+      gpu: {name: "ghcr.io/ggml-org/llama.cpp:server-cuda", entrypoint: /app/llama-server}
+      spark: &cuda13 {name: "ghcr.io/ggml-org/llama.cpp:server-cuda13", entrypoint: /app/llama-server}
+      blackwell: *cuda13
+      thor: {name: "ghcr.io/nvidia-ai-iot/llama_cpp:latest-jetson-thor", entrypoint: llama-server}
+      orin: {name: "ghcr.io/nvidia-ai-iot/llama_cpp:latest-jetson-orin", entrypoint: llama-server}
+    program: [llama-server]
+    flags:
+      metrics: true
+      no-webui: true
+      cache-ram: 1024  # in MiB. Its own 8 GiB of old prompts would be outside every budget.
+    cache_variable: LLAMA_CACHE  # outranks any cache that an image names, and spares it a writable home
+    shares: {generate: 0.20, embed: 0.03, rerank: 0.03}
+    contexts: {generate: 8192, embed: 2048, rerank: 2048}
+    gauges: {running: "llamacpp:requests_processing", waiting: "llamacpp:requests_deferred"}
+    forces_tools: false  # with some chat templates it ignores `tool_choice`
 
 # What a program runs in: an image under `docker`, a virtualenv under `native`.
 # One with a `dockerfile` is built on the host from `base`. One without is `base` itself.

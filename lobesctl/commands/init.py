@@ -21,7 +21,7 @@ from lobesctl.inspection.remote import Remote
 from lobesctl.inventory import default_path
 from lobesctl.new_inventory import Jinja, inventory_text, objections, require_new, write_new
 from lobesctl.output import notice, say
-from lobesctl.planner.data import Card, shipped
+from lobesctl.planner.registry import Card, shipped
 from lobesctl.project import PACKAGES
 
 SHARED = {"lobes_proxy": True}

@@ -7,8 +7,8 @@ from lobesctl.fleet import load
 from lobesctl.options import Source, json_option, reads_inventory
 from lobesctl.output import notice, out, say, say_json, table
 from lobesctl.planner import HostPlan
-from lobesctl.planner.data import shipped
 from lobesctl.planner.lanes import LanePlan
+from lobesctl.planner.registry import shipped
 
 HOSTS_ACROSS = 4  # keeps the table of roles within 80 columns
 

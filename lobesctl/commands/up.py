@@ -7,7 +7,7 @@ from lobesctl.commands.deploy import conclude
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
 from lobesctl.options import Run, Source, changes_hosts
-from lobesctl.planner.data import shipped
+from lobesctl.planner.registry import shipped
 from lobesctl.runner import play
 
 STACK = "colleague-stack"

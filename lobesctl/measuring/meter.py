@@ -14,7 +14,7 @@ from lobesctl.errors import Failure
 from lobesctl.gateways import Gateway
 from lobesctl.measuring import probes
 from lobesctl.measuring.probes import Figures, Subject
-from lobesctl.planner.data import shipped
+from lobesctl.planner.registry import shipped
 
 Family = Literal["llm", "embed_rerank", "audio"]
 Probe = Callable[[Subject], Figures]

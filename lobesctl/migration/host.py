@@ -5,9 +5,9 @@ from typing import Any
 from lobesctl.errors import Failure
 from lobesctl.migration import lanes
 from lobesctl.migration.envfile import EnvFile
-from lobesctl.planner.data import Card, shipped
 from lobesctl.planner.host import Host, plan_host
 from lobesctl.planner.network import split_url
+from lobesctl.planner.registry import Card, shipped
 
 THRESHOLDS = {"swap_threshold": "LOBES_SWAP_DEGRADED_THRESHOLD", "iowait_threshold": "LOBES_IOWAIT_DEGRADED_THRESHOLD"}
 KEY_NAMES = ("GATEWAY_API_KEY", "CULTURE_VLLM_API_KEY")
@@ -116,7 +116,7 @@ class ImportedHost:
 
     def _planned(self, given: dict[str, dict[str, Any]]) -> Host:
         # What the planner objects to is reported later, of the finished inventory.
-        host = plan_host(self.name, self._base | {"lobes_lanes": given}, alone=True, problems=[])
+        host = plan_host(self.name, self._base | {"lobes_lanes": given}, shipped(), alone=True, problems=[])
         assert host
         return host
 

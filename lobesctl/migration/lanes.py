@@ -5,9 +5,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lobesctl.migration.envfile import EnvFile
-from lobesctl.planner.data import Card, Shape, shipped
+from lobesctl.planner.engines import adapter_of
 from lobesctl.planner.host import Host
 from lobesctl.planner.network import LOOPBACK, split_url
+from lobesctl.planner.registry import Card, Shape, shipped
 from lobesctl.planner.services import plan_services
 
 SINGLE_MODEL = "single-model"
@@ -117,8 +118,8 @@ def differences(env: EnvFile, lane: str, given: dict[str, Any], baseline: Host) 
         "image": planned.image or shipped().vllm_image,
     }
     changed = {field: given[field] for field, value in anyway.items() if given.get(field) not in (None, value)}
-    if planned.engine == "vllm":
-        services = plan_services(baseline.settings, baseline.card, baseline.lanes)
+    if adapter_of(baseline.registry.engines[planned.engine]).takes_imported_flags:
+        services = plan_services(baseline)
         if args := _arguments(env, lane, next(each.arguments for each in services if each.lane == lane)):
             changed["args"] = args
     return changed

@@ -4,8 +4,8 @@ import re
 
 from lobesctl.migration.host import ImportedHost
 from lobesctl.migration.lanes import prefixes
-from lobesctl.planner.data import shipped
 from lobesctl.planner.network import dialled, split_url
+from lobesctl.planner.registry import shipped
 
 
 def link(hosts: list[ImportedHost]) -> None:

@@ -8,9 +8,11 @@ from msgspec.structs import asdict
 
 from contract.catalog import Catalog
 from lobesctl.errors import Refusal
-from lobesctl.planner.catalog import Mesh
+from lobesctl.planner.catalog import CatalogPlanner
 from lobesctl.planner.host import Host, plan_host
+from lobesctl.planner.mesh import Mesh
 from lobesctl.planner.network import dialled
+from lobesctl.planner.registry import Registry
 from lobesctl.planner.services import ServicePlan, plan_services
 from lobesctl.planner.warnings import warnings
 
@@ -20,7 +22,7 @@ class HostPlan(Host, frozen=True, kw_only=True):
 
     @property
     def services(self) -> tuple[ServicePlan, ...]:
-        return plan_services(self.settings, self.card, self.lanes)
+        return plan_services(self)
 
     @property
     def forwards_to(self) -> tuple[str, ...]:
@@ -34,17 +36,20 @@ class Plan(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
 
 
-def plan(inventory: Mapping[str, Mapping[str, Any]]) -> Plan:
+def plan(inventory: Mapping[str, Mapping[str, Any]], registry: Registry) -> Plan:
     """Plan the hosts of the `lobes` group, given in inventory order. Raises `Refusal`."""
     problems: dict[str, list[str]] = {name: [] for name in inventory}
-    drafts = {name: plan_host(name, given, len(inventory) == 1, problems[name]) for name, given in inventory.items()}
-    hosts = [host for host in drafts.values() if host]
+    alone = len(inventory) == 1
+    planned = {name: plan_host(name, given, registry, alone, problems[name]) for name, given in inventory.items()}
+    hosts = [host for host in planned.values() if host]
     _check_origins(hosts, problems)
-    mesh = Mesh(drafts)
-    plans = {host.name: HostPlan(**asdict(host), catalog=mesh.catalog(host, problems[host.name])) for host in hosts}
+    mesh, plans = Mesh(planned, registry), {}
+    for host in hosts:
+        problems[host.name] += mesh.clashes(host)
+        plans[host.name] = HostPlan(**asdict(host), catalog=CatalogPlanner(host, mesh, problems[host.name]).plan())
     if any(problems.values()):
         raise Refusal([f"{name}: {problem}" for name, found in problems.items() for problem in dict.fromkeys(found)])
-    return Plan(hosts=plans, warnings=warnings(hosts, mesh))
+    return Plan(hosts=plans, warnings=warnings(inventory, mesh, registry))
 
 
 def _check_origins(hosts: list[Host], problems: Mapping[str, list[str]]) -> None:

@@ -8,21 +8,20 @@ from msgspec.structs import replace
 
 from lobesctl.errors import nearest
 from lobesctl.planner.coerce import coerce
-from lobesctl.planner.data import Card, Data, ModelEntry, Shape, shipped
+from lobesctl.planner.registry import Card, ModelEntry, Registry, Shape
 from lobesctl.planner.settings import Settings
 
 Entry = TypeVar("Entry", ModelEntry, Card, Shape)
 
 
-def extended(settings: Settings, problems: list[str]) -> Data:
-    data = shipped()
-    models = _add(data.models, settings.models, ModelEntry, "lobes_models", problems)
-    cards = _add(data.cards, settings.cards, Card, "lobes_cards", problems)
-    shapes = _add(data.shapes, settings.shapes, Shape, "lobes_shapes", problems)
+def extended(registry: Registry, settings: Settings, problems: list[str]) -> Registry:
+    models = _add(registry.models, settings.models, ModelEntry, "lobes_models", problems)
+    cards = _add(registry.cards, settings.cards, Card, "lobes_cards", problems)
+    shapes = _add(registry.shapes, settings.shapes, Shape, "lobes_shapes", problems)
 
     for name in settings.models:
-        if (engine := models[name].engine) and engine not in data.engines:
-            problems.append(f"lobes_models.{name}.engine '{engine}' is unknown. {nearest(engine, data.engines)}")
+        if (engine := models[name].engine) and engine not in registry.engines:
+            problems.append(f"lobes_models.{name}.engine '{engine}' is unknown. {nearest(engine, registry.engines)}")
             models[name] = replace(models[name], engine=None)
     for name in settings.cards:
         cards[name] = replace(cards[name], name=name)
@@ -33,11 +32,11 @@ def extended(settings: Settings, problems: list[str]) -> Data:
     named |= {f"lobes_shapes.{name}": list(shapes[name].lanes) for name in settings.shapes}
     for where, lanes in named.items():
         problems += [
-            f"{where} names the unknown lane '{lane}'. {nearest(lane, data.slots)}"
+            f"{where} names the unknown lane '{lane}'. {nearest(lane, registry.slots)}"
             for lane in lanes
-            if lane not in data.slots
+            if lane not in registry.slots
         ]
-    return replace(data, models=models, cards=cards, shapes=shapes)
+    return replace(registry, models=models, cards=cards, shapes=shapes)
 
 
 def spelled(name: str, known: Mapping[str, object]) -> str | None:

@@ -1,158 +1,149 @@
-"""What a host's gateway is told: its own lanes, and the peers for each role."""
+"""What a host's gateway is told: its own lanes, and the peers for each role, lane and adapter."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from contract.catalog import Catalog, GatewaySettings, KnownModel, Lane, Model, Peer, Role, Route, Tier
+from contract.catalog import Catalog, GatewaySettings, KnownModel, Lane, Peer, Route, Tier
 from lobesctl.errors import nearest
 from lobesctl.planner.additions import spelled
 from lobesctl.planner.coerce import coerce
-from lobesctl.planner.data import shipped
+from lobesctl.planner.engines import adapter_of
 from lobesctl.planner.host import Host
-from lobesctl.planner.network import split_url
+from lobesctl.planner.lanes import LanePlan
+from lobesctl.planner.mesh import Mesh, offers
+from lobesctl.planner.network import is_origin, split_url
 
 _POSITIVE = ("max_body_mb", "max_buffered_mb", "connect_timeout", "read_timeout", "probe_interval", "retry_after")
 
 
-class Mesh:
-    """Who serves each role. Built once, so that planning a host does not walk all the others."""
+class CatalogPlanner:
+    """Plans the catalog of one host. Whatever is wrong is added to `problems`."""
 
-    def __init__(self, hosts: Mapping[str, Host | None]) -> None:
-        self.hosts = hosts
-        self.complete = all(hosts.values())
-        self.servers = {
-            role: {
-                host.name: Peer(host=host.name, origin=host.origin, model=host.lanes[role].served)
-                for host in hosts.values()
-                if host and role in host.lanes
-            }
-            for role in shipped().roles
-        }
-        self._roles = {name: _role(name) for name in shipped().roles}
+    def __init__(self, host: Host, mesh: Mesh, problems: list[str]) -> None:
+        self.host, self.registry, self.mesh, self.problems = host, host.registry, mesh, problems
 
-    def catalog(self, host: Host, problems: list[str]) -> Catalog:
-        routes = self._routes(host, problems)
+    def plan(self) -> Catalog:
+        host, registry, routes = self.host, self.registry, self._routes()
         return Catalog(
             host=host.name,
             origin=host.origin,
             port=host.settings.port,
             listen=host.settings.listen,
-            settings=self._settings(host, routes, problems),
-            roles=self._roles,
-            lanes={
-                name: Lane(backend=lane.backend, task=lane.task, url=lane.url, adopted=lane.adopted, model=lane.served)
-                for name, lane in host.lanes.items()
-            },
+            settings=self._settings(routes),
+            roles=self.mesh.roles,
+            lanes={name: self._lane(lane) for name, lane in host.lanes.items()},
             routes=routes,
             switched_off=host.switched_off,
-            names=host.data.names,
-            tiers=tuple(Tier(name=name, lane=lane) for name, lane in host.data.tiers.items()),
-            models=tuple(KnownModel(id=name, task=entry.task) for name, entry in host.data.models.items()),
+            names=registry.names,
+            tiers=tuple(Tier(name=name, lane=lane) for name, lane in registry.tiers.items()),
+            models=tuple(KnownModel(id=name, task=entry.task) for name, entry in registry.models.items()),
         )
 
-    def _routes(self, host: Host, problems: list[str]) -> dict[str, Route]:
-        proxy = host.settings.proxy
-        if isinstance(proxy, bool):
-            proxied = set(self.servers) if proxy else set()
+    def _lane(self, lane: LanePlan) -> Lane:
+        engine = self.registry.engines[lane.engine]
+        adapter = adapter_of(engine)
+        possible = self.registry.engines.values() if lane.adopted else [engine]
+        return Lane(
+            backend=lane.backend,
+            task=lane.task,
+            url=lane.url,
+            adopted=lane.adopted,
+            model=lane.served,
+            api_path=lane.api_path,
+            gauges=tuple(dict.fromkeys(each.gauges for each in possible if each.gauges)),
+            fields=adapter.body_fields(lane, None),
+            adapters={name: adapter.body_fields(lane, name) for name in lane.given.adapters},
+        )
+
+    def _routes(self) -> dict[str, Route]:
+        settings, mesh = self.host.settings, self.mesh
+        if isinstance(settings.proxy, bool):
+            proxied = set(mesh.servers) if settings.proxy else set()
         else:
-            proxied = {_role_named(name, "lobes_proxy", problems) for name in proxy}
-        pins = {_role_named(name, "lobes_peers", problems): hosts for name, hosts in host.settings.peers.items()}
+            proxied = {self._routed(name, "lobes_proxy") for name in settings.proxy}
+        pins = {self._routed(name, "lobes_peers"): hosts for name, hosts in settings.peers.items()}
 
         routes = {}
-        for role, servers in self.servers.items():
-            if role in pins:
-                peers = self._pinned(host, role, pins[role], problems)
-            else:
-                peers = dict(servers)
-                peers.pop(host.name, None)
+        for name, servers in mesh.servers.items():
+            peers = self._pinned(name, pins[name]) if name in pins else dict(servers)
+            peers.pop(self.host.name, None)  # a pin in group variables names its own host too
             if peers:
-                routes[role] = Route(proxy=role in proxied, peers=tuple(peers.values()), task=self._roles[role].task)
+                routes[name] = Route(proxy=name in proxied, peers=tuple(peers.values()), task=mesh.tasks[name])
         return routes
 
-    def _pinned(self, host: Host, role: str, names: Sequence[str], problems: list[str]) -> dict[str, Peer]:
-        peers, servers = {}, self.servers[role]
+    def _routed(self, typed: str, variable: str) -> str:
+        name = self.mesh.routed(typed)
+        if name is None and self.mesh.complete:
+            remedy = nearest(typed.lower(), self.mesh.servers)
+            self.problems.append(f"{variable} names the unknown role or lane '{typed}'. {remedy}")
+        return name or typed
+
+    def _pinned(self, routed: str, names: Sequence[str]) -> dict[str, Peer]:
+        peers, servers, hosts = {}, self.mesh.servers[routed], self.mesh.hosts
         for typed in names:
-            name = spelled(typed, self.hosts)
+            name = spelled(typed, hosts)
             if name is None:
-                problems.append(f"lobes_peers.{role} names the unknown host '{typed}'. {nearest(typed, self.hosts)}")
-            elif name not in servers and self.hosts[name]:
-                others = ", ".join(servers) or "no host"
-                problems.append(f"lobes_peers.{role} names {name}, which does not run {role}. It runs on {others}.")
-            elif name in servers and name != host.name:  # a pin in group variables names its own host too
+                self.problems.append(f"lobes_peers.{routed} names the unknown host '{typed}'. {nearest(typed, hosts)}")
+            elif name in servers:
                 peers[name] = servers[name]
+            elif hosts[name]:
+                others = ", ".join(servers) or "no host"
+                self.problems.append(
+                    f"lobes_peers.{routed} names {name}, which does not run {routed}. It runs on {others}."
+                )
         return peers
 
-    def _settings(self, host: Host, routes: Mapping[str, Route], problems: list[str]) -> GatewaySettings:
+    def _settings(self, routes: Mapping[str, Route]) -> GatewaySettings:
+        host, problems = self.host, self.problems
         base: dict[str, object] = {}
         if host.card.iowait_threshold is not None:
             base["iowait_threshold"] = host.card.iowait_threshold
-        tiers = [lane for lane in host.data.tiers.values() if lane in host.lanes]
+        tiers = [lane for lane in self.registry.tiers.values() if lane in host.lanes]
         generate = tiers or [name for name, lane in host.lanes.items() if lane.task == "generate"][:1]
-        if generate and not self.servers["cortex"]:
+        if generate and not self.mesh.servers["cortex"]:
             base["default_model"] = generate[-1]
         settings = coerce(host.settings.gateway, GatewaySettings, "lobes_gateway.", problems, base)
 
         problems += [f"lobes_gateway.{name} must be above 0." for name in _POSITIVE if getattr(settings, name) <= 0]
-        for name, urls in (("public_url", (settings.public_url,)), ("cors_origins", settings.cors_origins)):
-            if any(url and url != "*" and split_url(url) is None for url in urls):
-                problems.append(f"lobes_gateway.{name} takes plain URLs, as in https://chat.example.com.")
+        if settings.public_url and split_url(settings.public_url) is None:
+            problems.append("lobes_gateway.public_url takes a plain URL, as in https://chat.example.com.")
+        if not all(origin == "*" or is_origin(origin) for origin in settings.cors_origins):
+            problems.append("lobes_gateway.cors_origins takes origins, as in https://chat.example.com or app://notes.")
 
         default = settings.default_model
         if default != "cortex":
-            default = self._target(host, routes, "lobes_gateway.default_model", default, problems)
+            default = self._target(routes, "lobes_gateway.default_model", default)
         aliases = {}
         for alias, target in settings.aliases.items():
-            aliases[alias] = self._target(host, routes, f"lobes_gateway.aliases.{alias}", target, problems)
-            if alias.lower() in host.data.names or alias in host.lanes:
-                problems.append(f"lobes_gateway.aliases.{alias} would hide the role or lane of that name. Rename it.")
+            where = f"lobes_gateway.aliases.{alias}"
+            aliases[alias] = self._target(routes, where, target)
+            if alias.lower() in self.registry.names or alias.lower() in self.mesh.offers:
+                problems.append(f"{where} would hide the role, lane or adapter of that name. Rename it.")
         return replace(
             settings,
             default_model=default,
             aliases=aliases,
             public_url=settings.public_url and settings.public_url.rstrip("/").removesuffix("/v1"),
-            cors_origins=tuple(origin.rstrip("/").lower() for origin in settings.cors_origins),
+            cors_origins=tuple(_without_slash(origin).lower() for origin in settings.cors_origins),
         )
 
-    def _target(self, host: Host, routes: Mapping[str, Route], where: str, typed: str, problems: list[str]) -> str:
+    def _target(self, routes: Mapping[str, Route], where: str, typed: str) -> str:
         """The role or lane that a default or an alias means. It may be typed as any name, or as a served id."""
-        reachable = {route.peers[0].model.id: role for role, route in routes.items()}
+        host = self.host
+        roles_last = sorted(routes, key=lambda name: name in self.mesh.roles)
+        reachable = {routes[name].peers[0].model.id: name for name in roles_last}
         reachable |= {lane.served.id: name for name, lane in reversed(host.lanes.items())}
-        reachable |= {name: name for name in (*routes, *host.lanes, *host.switched_off)}
-        name = host.data.names.get(typed.lower(), typed)
+        reachable |= {name: name for name in (*routes, *(offer.name for offer in offers(host)), *host.switched_off)}
+        name = self.registry.names.get(typed.lower(), typed)
         if found := spelled(name, reachable):
             return reachable[found]
-        if self.complete:
-            problems.append(
+        if self.mesh.complete:
+            self.problems.append(
                 f"{where} is '{typed}', which neither this host nor a peer runs. {nearest(name, reachable)}"
             )
         return name
 
 
-def _role_named(typed: str, variable: str, problems: list[str]) -> str:
-    data = shipped()
-    name = data.names.get(typed.lower(), typed)
-    if name not in data.roles:
-        problems.append(f"{variable} names the unknown role '{typed}'. {nearest(typed.lower(), data.roles)}")
-    return name
-
-
-def _role(name: str) -> Role:
-    slot = shipped().roles[name]
-    entry = shipped().models[slot.model]
-    return Role(
-        backend=slot.backend,
-        task=slot.task,
-        path=slot.path,
-        responsibilities=slot.responsibilities,
-        responsibilities_when_loaded=slot.responsibilities_when_loaded,
-        forbidden_responsibilities=slot.forbidden_responsibilities,
-        default=Model(
-            id=slot.model,
-            runtime=entry.engine or "vllm",
-            context=entry.context,
-            quant=entry.quant if slot.task == "generate" else "",
-            mtp=entry.speculation is not None,
-            tools=entry.tool_parser is not None,
-            inputs=entry.inputs,
-        ),
-    )
+def _without_slash(origin: str) -> str:
+    scheme, separator, rest = origin.partition("://")
+    return scheme + separator + rest.rstrip("/")

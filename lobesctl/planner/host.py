@@ -9,9 +9,12 @@ from msgspec.structs import replace
 
 from lobesctl.errors import nearest
 from lobesctl.planner.additions import extended, spelled
-from lobesctl.planner.data import Card, Data, Shape
-from lobesctl.planner.lanes import LanePlan, LanePlanner
+from lobesctl.planner.assign import LanePlanner
+from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.network import is_loopback, with_network
+from lobesctl.planner.objections import objections
+from lobesctl.planner.ports import first_lane_port, spare_ports, with_urls
+from lobesctl.planner.registry import Card, Registry, Shape
 from lobesctl.planner.settings import Settings, read_settings
 
 T = TypeVar("T")
@@ -21,7 +24,7 @@ class Host(Struct, frozen=True, kw_only=True):
     name: str
     local: bool  # Ansible reaches it without SSH
     settings: Settings
-    data: Data
+    registry: Registry  # with the host's own models, cards and shapes
     card: Card
     shape: Shape
     lanes: dict[str, LanePlan]
@@ -32,23 +35,34 @@ class Host(Struct, frozen=True, kw_only=True):
         return self.settings.origin or ""
 
     @property
+    def data(self) -> Registry:
+        return self.registry
+
+    @property
+    def spare_ports(self) -> tuple[int, ...]:
+        return spare_ports(self.settings, self.lanes)
+
+    @property
     def generates_key(self) -> bool:
         settings = self.settings
         exposed = settings.tunnel or settings.client_keys or not all(map(is_loopback, settings.listen))
         return settings.auth and settings.api_key is None and bool(exposed)
 
 
-def plan_host(name: str, variables: Mapping[str, Any], alone: bool, problems: list[str]) -> Host | None:
+def plan_host(
+    name: str, variables: Mapping[str, Any], registry: Registry, alone: bool, problems: list[str]
+) -> Host | None:
     """None if the card or the shape is unknown, since no lane can be judged then."""
     local = str(variables.get("ansible_connection", "")).rpartition(".")[2] == "local"
-    settings = with_network(name, read_settings(variables, problems), alone and local, problems)
+    settings = with_network(name, read_settings(variables, registry.defaults, problems), alone and local, problems)
     _check_settings(settings, problems)
-    data = extended(settings, problems)
+    settings = replace(settings, lane_port=first_lane_port(settings), programs=_programs(settings, registry, problems))
+    registry = extended(registry, settings, problems)
 
     if settings.card is None:
-        problems.append(f"lobes_card is missing. Set it to one of: {', '.join(data.cards)}.")
-    card = _choose("lobes_card", settings.card, data.cards, problems)
-    shape = _choose("lobes_shape", settings.shape or (card.shape if card else None), data.shapes, problems)
+        problems.append(f"lobes_card is missing. Set it to one of: {', '.join(registry.cards)}.")
+    card = _choose("lobes_card", settings.card, registry.cards, problems)
+    shape = _choose("lobes_shape", settings.shape or (card.shape if card else None), registry.shapes, problems)
     if card is None or shape is None:
         return None
 
@@ -56,9 +70,18 @@ def plan_host(name: str, variables: Mapping[str, Any], alone: bool, problems: li
     settings = replace(settings, card=card.name, shape=shape.name, drop_caches=drop_caches)
     if not settings.auth:
         settings = replace(settings, api_key=None, client_keys={})
-    lanes, off = LanePlanner(data, settings, card, shape, problems).plan()
+    lanes, off = LanePlanner(registry, settings, card, shape, problems).plan()
+    problems += objections(lanes, registry, settings, card)
+    lanes = with_urls(lanes, registry, settings, problems)
     return Host(
-        name=name, local=local, settings=settings, data=data, card=card, shape=shape, lanes=lanes, switched_off=off
+        name=name,
+        local=local,
+        settings=settings,
+        registry=registry,
+        card=card,
+        shape=shape,
+        lanes=lanes,
+        switched_off=off,
     )
 
 
@@ -71,11 +94,33 @@ def _choose(variable: str, name: str | None, known: Mapping[str, T], problems: l
     return None
 
 
+def _programs(settings: Settings, registry: Registry, problems: list[str]) -> dict[str, str]:
+    """`lobes_programs`, with each engine under its own name."""
+    if settings.programs and settings.runtime != "native":
+        problems.append("lobes_programs is for lobes_runtime: native. Under docker, give the lane an image.")
+        return {}
+    separate = {name: engine for name, engine in registry.engines.items() if not engine.sidecar}
+    programs = {}
+    for typed, program in settings.programs.items():
+        if (name := spelled(typed, separate)) is None:
+            problems.append(
+                f"lobes_programs names '{typed}', which is no engine to install. {nearest(typed, separate)}"
+            )
+        elif not re.fullmatch(r"/[^=]+|\w[\w.+-]*", program):  # `env` would take a word with = for a variable
+            problems.append(f"lobes_programs.{name} must be a name on PATH, or a path that starts with / and has no =.")
+        else:
+            programs[name] = program
+    return programs
+
+
 def _check_settings(settings: Settings, problems: list[str]) -> None:
     if settings.tunnel and not settings.auth:
         problems.append("lobes_auth: false would open the tunnel to the whole internet. Remove it, or the tunnel.")
     if settings.hf_token and not re.fullmatch(r"[\w.-]+", settings.hf_token):
         problems.append("lobes_hf_token has characters that no Hugging Face token has. Copy it again.")
+    for variable, words in (("pip_args", settings.pip_args), ("tailscale_args", settings.tailscale_args)):
+        for joined in filter(None, (re.match(r"(--[\w-]+)\s", word) for word in words)):
+            problems.append(f"lobes_{variable} has {joined[1]} and its value in one item. Make them two items.")
     folders = {"dir": settings.dir, "hf_cache": settings.hf_cache, "wheelhouse": settings.wheelhouse}
     for variable, folder in folders.items():
         if folder and not (folder.startswith(("/", "~/")) and folder.strip("~/.")):

@@ -7,12 +7,11 @@ from urllib.parse import SplitResult, urlsplit
 from msgspec.structs import replace
 
 from lobesctl.errors import nearest
-from lobesctl.planner.data import shipped
 from lobesctl.planner.settings import Settings
 
 LOOPBACK = "127.0.0.1"
 NAMED_ADDRESSES = ("tailnet", "docker")
-LANE_PORT_OFFSET = 100
+API_VERSION = re.compile(r"/v\d((alpha|beta)\d*)?(?=/|$)")
 
 
 def split_url(url: str) -> SplitResult | None:
@@ -24,6 +23,18 @@ def split_url(url: str) -> SplitResult | None:
         return None
     named = re.fullmatch(r"[\w.:-]+", parts.hostname or "") and "@" not in parts.netloc and " " not in url
     return parts if plain and named else None
+
+
+def split_base_url(url: str) -> tuple[str, str]:
+    """A server's root, and the path of its API: the rest of the URL from a version on, or else /v1."""
+    url = url.rstrip("/")
+    version = None if url.endswith("/v1") else API_VERSION.search(url, url.find("//") + 2)
+    return (url[: version.start()], url[version.start() :]) if version else (url.removesuffix("/v1"), "/v1")
+
+
+def is_origin(text: str) -> bool:
+    """Whether a client may send it as its Origin. Desktop apps and browser extensions have schemes of their own."""
+    return bool(split_url(text) or re.fullmatch(r"(?!https?:)[a-z][a-z\d+.-]*://[\w.:-]*/?", text, re.IGNORECASE))
 
 
 def dialled(url: str) -> tuple[str, int]:
@@ -44,20 +55,12 @@ def is_example(url: str) -> bool:
 
 
 def with_network(host: str, settings: Settings, lone_and_local: bool, problems: list[str]) -> Settings:
-    """Fill in origin, listen, lane_port and tailscale."""
+    """Fill in origin, listen and tailscale."""
     origin = _origin(host, settings, lone_and_local, problems)
     private = origin is None or is_loopback(dialled(origin)[0])
     listen = _listen(settings.listen or ([] if private else ["tailnet"]), problems)
-
-    lane_port = settings.lane_port or settings.port + LANE_PORT_OFFSET
-    lane_ports = range(lane_port, lane_port + len(shipped().slots))
-    if settings.port in lane_ports or lane_ports[-1] > 65535:
-        problems.append(
-            f"lanes need the ports {lane_ports[0]} to {lane_ports[-1]}, which must be below 65536 and leave out "
-            "lobes_port. Set lobes_lane_port to another first port."
-        )
     tailscale = "tailnet" in listen if settings.tailscale is None else settings.tailscale
-    return replace(settings, origin=origin, listen=listen, lane_port=lane_port, tailscale=tailscale)
+    return replace(settings, origin=origin, listen=listen, tailscale=tailscale)
 
 
 def _origin(host: str, settings: Settings, lone_and_local: bool, problems: list[str]) -> str | None:

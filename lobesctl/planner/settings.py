@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from contract.catalog import Task
 from lobesctl.planner.coerce import SECRET, VERBATIM, WORDS, coerce
-from lobesctl.planner.data import shipped
 
 PREFIX = "lobes_"
 
@@ -17,6 +17,10 @@ Words = Annotated[tuple[Annotated[str, VERBATIM], ...], WORDS]
 
 class LaneSettings(Struct, frozen=True, kw_only=True):
     model: str | None = None
+    task: Task | None = None
+    engine: str | None = None
+    adapters: dict[str, str] = {}
+    projector: str | None = None
     served_name: str | None = None
     context: Annotated[int, Meta(ge=1)] | None = None
     gpu_memory_utilization: Annotated[float, Meta(ge=0.001, le=1)] | None = None
@@ -53,6 +57,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     client_keys: Annotated[dict[str, Secret], SECRET] = {}
 
     runtime: Literal["docker", "native"]
+    programs: dict[str, str] = {}
     dir: str
     boot: bool = True
     drop_caches: bool | None = None
@@ -83,7 +88,7 @@ def is_ours(variable: str) -> bool:
     return variable.lower().startswith(PREFIX)
 
 
-def read_settings(variables: Mapping[str, Any], problems: list[str]) -> Settings:
+def read_settings(variables: Mapping[str, Any], defaults: Mapping[str, Any], problems: list[str]) -> Settings:
     """A value that cannot be read is reported, and its default stands in so that planning can find more."""
     given = {name[len(PREFIX) :]: value for name, value in variables.items() if is_ours(name)}
-    return coerce(given, Settings, PREFIX, problems, base=shipped().defaults)
+    return coerce(given, Settings, PREFIX, problems, base=defaults)

@@ -5,10 +5,13 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from lobesctl.planner.data import shipped
+from lobesctl.planner.host import Host
+from lobesctl.planner.registry import Environment
 from lobesctl.planner.settings import Settings
 from lobesctl.project import PACKAGES, source
 from lobesctl.rendering.templates import render
+
+SIDECARS = "sidecars"
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -29,11 +32,9 @@ def pip_arguments(settings: Settings) -> tuple[str, ...]:
     return (*(["--no-index"] if settings.wheelhouse else []), *settings.pip_args)
 
 
-def build(name: str, settings: Settings) -> Build:
-    environment = shipped().environments[name]
-    files = dict(source(PACKAGES / environment.package)) if environment.package else {}
-    for package in environment.imports:
-        files |= source(PACKAGES / package)
+def build(name: str, host: Host, sidecar: str | None = None) -> Build:
+    environment, settings = host.registry.environments[name], host.settings
+    files = _source(environment, sidecar)
     requirements = f"{environment.package}/{environment.requirements}"
 
     if settings.runtime == "native":
@@ -42,7 +43,7 @@ def build(name: str, settings: Settings) -> Build:
         files["requirements.txt"] = pins
         return Build(virtualenv=virtualenv, folder=f"build/{name}-{digest(files)}", files=files)
 
-    base = settings.python_image if environment.base == "python" else settings.vllm_image or shipped().vllm_image
+    base = settings.python_image if environment.base == "python" else settings.vllm_image or host.registry.vllm_image
     if environment.dockerfile is None:
         return Build(image=base)
     files["Dockerfile"] = render(
@@ -54,3 +55,16 @@ def build(name: str, settings: Settings) -> Build:
     )
     tag = digest(files)
     return Build(image=f"lobes-{name}:{tag}", folder=f"build/{name}-{tag}", files=files)
+
+
+def _source(environment: Environment, sidecar: str | None) -> dict[str, bytes]:
+    """Of the sidecars, a service gets only what it runs, so that a change to one rebuilds no other."""
+    requirements = f"{SIDECARS}/{environment.requirements}".removesuffix(".txt")
+
+    def needed(path: str) -> bool:
+        package, folder, *below = path.split("/")
+        runs = sidecar is not None and (folder == sidecar or not below)
+        return package != SIDECARS or runs or path.startswith(requirements)
+
+    packages = [environment.package, *environment.imports] if environment.package else []
+    return {path: text for package in packages for path, text in source(PACKAGES / package).items() if needed(path)}

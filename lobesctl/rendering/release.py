@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import replace as replace_fields
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -11,19 +12,23 @@ from msgspec.structs import replace
 from agent.files import CATALOG, ENV, KEYS, MANIFEST
 from contract import release as manifest
 from contract.keys import Keys
+from contract.release import GATEWAY
 from lobesctl.agent_zip import agent_files
 from lobesctl.errors import Failure
 from lobesctl.planner import HostPlan
-from lobesctl.planner.data import shipped
-from lobesctl.planner.services import CONTAINER_PORT, CONTAINER_ROOT, GATEWAY, ServicePlan
+from lobesctl.planner.ports import first_lane_port
+from lobesctl.planner.services import CONTAINER_CACHE, CONTAINER_PORT, CONTAINER_ROOT, ServicePlan, lane_service
 from lobesctl.project import TEMPLATES
 from lobesctl.rendering.builds import Build, build, digest, pip_arguments
 from lobesctl.rendering.templates import render
+
+Template = tuple[str, dict[str, Any]]  # its name in templates/, and its values as JSON would give them
 
 
 class Release(Struct, frozen=True, kw_only=True):
     manifest: manifest.Manifest
     files: dict[str, bytes]
+    templates: dict[str, Template]  # how the catalog and the service file among `files` were printed
 
 
 class _Placed(Struct, frozen=True, kw_only=True):
@@ -41,18 +46,22 @@ def secret_files(host: HostPlan, keys: Keys) -> dict[str, bytes]:
 def project_name(host: HostPlan) -> str:
     """Deployments in different folders of one host must not take each other's containers or boot unit."""
     folder = host.settings.dir.rstrip("/")
-    return "lobes" if folder == shipped().defaults["dir"] else f"lobes-{digest({'dir': folder.encode()})[:6]}"
+    return "lobes" if folder == host.registry.defaults["dir"] else f"lobes-{digest({'dir': folder.encode()})[:6]}"
 
 
 def render_release(host: HostPlan, voices: Path) -> Release:
     settings = host.settings
     placed = [_place(host, service) for service in host.services]
-    supervisor = build("supervisor", settings) if settings.runtime == "native" else None
+    supervisor = build("supervisor", host) if settings.runtime == "native" else None
     builds = [*(each.build for each in placed), *([supervisor] if supervisor else [])]
 
+    service_file = manifest.SERVICE_FILES[settings.runtime]
+    templates = {
+        CATALOG: ("catalog.json.j2", {"catalog": _plain(host.catalog)}),
+        service_file: _service_template(host, placed),
+    }
     files = {
-        CATALOG: _json(host.catalog),
-        manifest.SERVICE_FILES[settings.runtime]: _print(host, placed),
+        **{destination: render(name, **values) for destination, (name, values) in templates.items()},
         **agent_files(),
         **{f"{made.folder}/{name}": content for made in builds for name, content in made.files.items()},
         **{name: content for each in placed for name, content in _reads(host, each.service).items()},
@@ -63,6 +72,7 @@ def render_release(host: HostPlan, voices: Path) -> Release:
         runtime=settings.runtime,
         project=project_name(host),
         port=settings.port,
+        spare_ports=host.spare_ports,
         ceiling=host.card.ceiling,
         start_timeout=settings.start_timeout,
         boot=settings.boot,
@@ -72,22 +82,24 @@ def render_release(host: HostPlan, voices: Path) -> Release:
         pip_args=pip_arguments(settings),
         supervisor=supervisor.virtualenv if supervisor else None,
         builds={name: made.folder for made in builds if made.folder and (name := made.image or made.virtualenv)},
-        services=tuple(_describe(host, each) for each in placed),
+        services=tuple(_describe(host, each, files[service_file].decode()) for each in placed),
         catalog_sha256=hashlib.sha256(files[CATALOG]).hexdigest(),
+        service_file_sha256=hashlib.sha256(files[service_file]).hexdigest(),
         forwards_to=host.forwards_to,
     )
     final = replace_fields(draft, id=digest({**files, MANIFEST: _json(draft)}))
-    return Release(manifest=final, files={**files, MANIFEST: _json(final)})
+    return Release(manifest=final, files={**files, MANIFEST: _json(final)}, templates=templates)
 
 
 def _place(host: HostPlan, service: ServicePlan) -> _Placed:
-    docker = host.settings.runtime == "docker"
-    placed = _Placed(
-        service=service,
-        build=Build(image=service.image) if docker and service.image else build(service.environment, host.settings),
-    )
+    made = build(service.environment, host, service.sidecar) if service.environment else Build(image=service.image)
+    placed = _Placed(service=service, build=made)
+    # A named lane keeps the port that it has on the host, so which spare port it is planned on must not count.
+    named = _is_named(host, service)
+    steady = lane_service(host, host.lanes[service.lane], first_lane_port(host.settings)) if named else service
     # A service restarts when its digest changes: when it prints differently, or what it reads at its start does.
-    printed = b"".join(line for line in _print(host, [placed]).splitlines(True) if not line.startswith(b"#"))
+    template, values = _service_template(host, [replace(placed, service=steady)])
+    printed = b"".join(line for line in render(template, **values).splitlines(True) if not line.startswith(b"#"))
     at_start = {"listen": repr((service.port, host.settings.listen)).encode()} if service.lane == GATEWAY else {}
     summed = digest({"printed": printed, **at_start, **_reads(host, service)})
     if service.lane == GATEWAY:  # a new gateway runs beside the old one for a while, so it needs a name of its own
@@ -96,22 +108,29 @@ def _place(host: HostPlan, service: ServicePlan) -> _Placed:
     return replace(placed, service=service, digest=summed)
 
 
-def _print(host: HostPlan, services: list[_Placed]) -> bytes:
-    return render(
-        f"{manifest.SERVICE_FILES[host.settings.runtime]}.j2",
-        project=project_name(host),
-        services=services,
-        hf_cache=host.settings.hf_cache,
-        root=CONTAINER_ROOT,
-        container_port=CONTAINER_PORT,
-    )
+def _is_named(host: HostPlan, service: ServicePlan) -> bool:
+    return service.lane != GATEWAY and host.lanes[service.lane].named
+
+
+def _service_template(host: HostPlan, services: list[_Placed]) -> Template:
+    def values(placed: _Placed) -> dict[str, Any]:
+        made, named = placed.build, _is_named(host, placed.service)
+        runs_in = {"image": made.image, "virtualenv": made.virtualenv, "source": made.folder}
+        return {**_plain(placed.service), **runs_in, "digest": placed.digest, "named": named}
+
+    return f"{manifest.SERVICE_FILES[host.settings.runtime]}.j2", {
+        "project": project_name(host),
+        "services": [values(placed) for placed in services],
+        "hf_cache": host.settings.hf_cache,
+        "root": CONTAINER_ROOT,
+        "container_cache": CONTAINER_CACHE,
+        "container_port": CONTAINER_PORT,
+    }
 
 
 def _reads(host: HostPlan, service: ServicePlan) -> dict[str, bytes]:
-    if "files" not in service.folders:
-        return {}
-    name = f"files/{host.lanes[service.lane].entry.chat_template}"
-    return {name: (TEMPLATES / name).read_bytes()}
+    template = "files" in service.folders and host.lanes[service.lane].entry.chat_template
+    return {f"files/{template}": (TEMPLATES / "files" / template).read_bytes()} if template else {}
 
 
 def _voices(host: HostPlan, folder: Path) -> dict[str, bytes]:
@@ -122,20 +141,32 @@ def _voices(host: HostPlan, folder: Path) -> dict[str, bytes]:
     return {f"voices/{path.name}": path.read_bytes() for path in sorted(folder.glob("*.[wW][aA][vV]"))}
 
 
-def _describe(host: HostPlan, placed: _Placed) -> manifest.Service:
-    service, lane = placed.service, host.lanes.get(placed.service.lane)
-    return manifest.Service(
+def _describe(host: HostPlan, placed: _Placed, service_file: str) -> manifest.Service:
+    service, made = placed.service, placed.build
+    lane = host.lanes[service.lane] if service.lane != GATEWAY else None
+    runs_in = made.image or made.virtualenv or ""
+    described = manifest.Service(
         name=service.name,
         lane=service.lane,
         digest=placed.digest,
         port=service.port,
-        runs_in=placed.build.image or placed.build.virtualenv or "",
-        source=placed.build.folder,
-        share=lane.share if lane else 0,
-        weights_gib=lane.entry.weights_gib if lane else 0,
-        thinks=any(word.startswith("--reasoning-parser") for word in service.arguments),
+        runs_in=runs_in,
+        program=None if runs_in else service.program[0],
+        source=made.folder,
+        paths=service.paths,
         downloads=service.downloads,
+        weights_gib=lane.entry.weights_gib if lane else 0,
+        share=lane.share if lane else 0,
+        gpu=service.gpu != "none",
+        thinks=service.thinks,
+        forces_tools=service.forces_tools,
     )
+    dockerfile = made.files.get("Dockerfile", b"").decode()
+    return replace_fields(described, recipe=manifest.recipe(described, service_file, dockerfile) if lane else "")
+
+
+def _plain(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def _json(value: object) -> bytes:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Callable
 from functools import cache
 
 import jinja2
@@ -33,6 +34,16 @@ def supervisor_path(path: str) -> str:
     return f'"%(ENV_HOME)s"{supervisor_word(path[1:])}' if path.startswith("~/") else supervisor_word(path)
 
 
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    function.__name__: function
+    for function in (compose_value, compose_path, supervisor_word, supervisor_path, json_text)
+}
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -42,6 +53,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    filters = (compose_value, compose_path, supervisor_word, supervisor_path)
-    environment.filters |= {function.__name__: function for function in filters}
+    environment.filters |= FILTERS
     return environment

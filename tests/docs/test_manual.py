@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from lobesctl.planner.data import Budget, Card, ModelEntry, Shape, shipped
+from lobesctl.planner.registry import Budget, Card, ModelEntry, Shape, shipped
 from lobesctl.planner.settings import LaneSettings, Settings
 from lobesctl.project import DOCS, ROOT
 from tests.support.planning import plan

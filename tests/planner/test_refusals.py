@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lobesctl.errors import Refusal
-from lobesctl.planner.data import shipped
+from lobesctl.planner.registry import shipped
 from lobesctl.planner.settings import LaneSettings, Settings
 from tests.support.planning import host, plan
 
@@ -36,7 +36,6 @@ def cortex(**lane):
         (host(lanes={"cortx": {}}), "unknown lane 'cortx'. Did you mean 'cortex'?"),
         (host(lanes=["cortex"]), "lobes_lanes must be a mapping"),
         (host(lanes={"muse": {}}), "the shape machine-as-brain has no muse"),
-        (host(lanes={"muse": {"model": "acme/m", "context": 8}}), "lobes_lanes.muse needs a gpu_memory_utilization"),
         (cortex(contxt=1), "lobes_lanes.cortex.contxt is unknown. Did you mean 'lobes_lanes.cortex.context'?"),
         (cortex(context=999999), "999999 is over the model's own 262144"),
         (cortex(gpu_memory_utilization=0.7), "take 0.96 of memory (cortex 0.70 + senses 0.14"),
@@ -56,7 +55,7 @@ def cortex(**lane):
         (host(origin=None), "lobes_origin is missing"),
         *((host(origin=bad), "lobes_origin must be") for bad in ("box:8000", "ftp://box", "http://b/v1", "http://b:x")),
         (host(listen=["tailnt"]), "Did you mean 'tailnet'?"),
-        (host(proxy=["cortx"]), "lobes_proxy names the unknown role 'cortx'"),
+        (host(proxy=["cortx"]), "lobes_proxy names the unknown role or lane 'cortx'"),
         (host(peers={"worker": "nobody"}), "unknown host 'nobody'"),
         (host(peers={"worker": "box"}), "names box, which does not run worker"),
         (host(gateway={"aliases": {"fast": "worker"}}), "lobes_gateway.aliases.fast is 'worker', which neither"),

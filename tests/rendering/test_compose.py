@@ -20,7 +20,7 @@ def test_compose_accepts_every_shape_on_every_card_that_can_run_it(tmp_path, car
     assert found.pop("gateway")["network_mode"] == "host"
     for lane in found.values():
         assert [port["host_ip"] for port in lane["ports"]] == ["127.0.0.1"]
-        assert lane["restart"] == "on-failure:3"
+        assert lane["restart"] == "no"
         assert lane.get("runtime") == ("nvidia" if card == "orin" else None)
         assert ("deploy" in lane) == (card not in ("orin", "cpu"))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from lobesctl.planner.data import shipped
+from lobesctl.planner.registry import shipped
 from tests.support.planning import planned, runnable
 
 pytestmark = pytest.mark.slow

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from lobesctl import planner
 from lobesctl.errors import Refusal
-from lobesctl.planner.data import shipped
+from lobesctl.planner.registry import shipped
 from lobesctl.rendering.release import render_release
 
 
 def plan(inventory):
-    return planner.plan(inventory)
+    return planner.plan(inventory, shipped())
 
 
 def host(card="spark", shape=None, port=8000, **variables):

@@ -1,4 +1,4 @@
-"""The shipped data of group_vars/, typed. Users add models, cards and shapes in the same form."""
+"""The registry: the data of group_vars/, typed. Users add models, cards and shapes in the same form."""
 
 from functools import cache
 from typing import Any, Literal
@@ -7,9 +7,10 @@ import msgspec
 import yaml
 from msgspec import Struct
 
-from contract.catalog import Task
+from contract.catalog import Gauges, Task
 from lobesctl.project import DATA
 
+Device = Literal["gpu", "cpu"]
 Flags = dict[str, Any]  # without the dashes; true is a bare flag, false drops one, and a mapping is passed as JSON
 
 
@@ -76,6 +77,10 @@ class Card(Struct, frozen=True, kw_only=True):
     cannot_run: tuple[str, ...] = ()
     lanes: dict[str, Budget] = {}
 
+    @property
+    def device(self) -> Device:
+        return "cpu" if self.gpu == "none" else "gpu"
+
 
 class Shape(Struct, frozen=True, kw_only=True):
     name: str = ""
@@ -84,14 +89,31 @@ class Shape(Struct, frozen=True, kw_only=True):
     measured_on: tuple[str, ...] = ()
 
 
+class Image(Struct, frozen=True, kw_only=True):
+    name: str
+    entrypoint: str
+
+
 class Engine(Struct, frozen=True, kw_only=True):
+    """docs/engines.md says what each field means."""
+
+    adapter: str = "plain"
     tasks: tuple[Task, ...]
-    environment: str
+    runs_on: tuple[Device, ...] = ("cpu",)
+    environment: str | None = None
+    sidecar: str | None = None
+    images: dict[str, Image] = {}
     program: tuple[str, ...]
-    arguments: tuple[str, ...]
-    gpu: bool = False
-    memory_gib: float = 0
+    arguments: tuple[str, ...] = ()
+    flags: Flags = {}
     env: dict[str, str] = {}
+    cache_variable: str | None = None
+    shared_memory: bool = False
+    shares: dict[Task, float] = {}
+    memory_gib: float = 0
+    contexts: dict[Task, int] = {}
+    gauges: Gauges | None = None
+    forces_tools: bool = True
 
 
 class Environment(Struct, frozen=True, kw_only=True):
@@ -103,7 +125,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     pins: tuple[str, ...] = ()
 
 
-class Data(Struct, frozen=True, kw_only=True, rename=lambda name: f"shipped_{name}"):
+class Registry(Struct, frozen=True, kw_only=True, rename=lambda name: f"shipped_{name}"):
     roles: dict[str, Slot]
     spare_lanes: dict[str, Slot]
     tiers: dict[str, str]
@@ -127,7 +149,8 @@ class Data(Struct, frozen=True, kw_only=True, rename=lambda name: f"shipped_{nam
 
 
 @cache
-def shipped() -> Data:
+def shipped() -> Registry:
+    """Only a command calls this. Everything below one is given its registry."""
     merged: dict[str, Any] = {}
     for path in sorted(DATA.glob("*.yml")):
         merged |= yaml.safe_load(path.read_bytes())
@@ -135,4 +158,4 @@ def shipped() -> Data:
         card.update(name=name, family=name)
     for name, shape in merged["shipped_shapes"].items():
         shape.update(name=name)
-    return msgspec.convert(merged, Data)
+    return msgspec.convert(merged, Registry)
