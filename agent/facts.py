@@ -49,6 +49,7 @@ class Needs:
     keyed: bool
     card: Card
     budgets: list[Budget]
+    environments_gib: float = 0
 
     @property
     def origin_host(self) -> str:
@@ -68,6 +69,12 @@ class Docker:
 
 
 @dataclass(frozen=True)
+class Disk:
+    folder: str
+    free_gib: float
+
+
+@dataclass(frozen=True)
 class Facts:
     hardware: Hardware
     docker: Docker | None  # None where it is not installed, or not needed
@@ -78,11 +85,12 @@ class Facts:
     unbindable: dict[int, str]  # port to the name of its errno
     origin_addresses: tuple[str, ...]
     tunnel: bool
+    environments_disk: Disk | None = None  # None where that is the disk of the weights
 
 
 def needs_of(plan: dict[str, Any]) -> Needs:
     def picked(kind: Any, values: dict[str, Any]) -> Any:
-        return kind(**{field.name: values[field.name] for field in fields(kind)})
+        return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})
 
     nested = {"card": picked(Card, plan["card"]), "budgets": [picked(Budget, each) for each in plan["budgets"]]}
     needs: Needs = picked(Needs, plan | nested)
@@ -92,7 +100,7 @@ def needs_of(plan: dict[str, Any]) -> Needs:
 def gather(needs: Needs) -> Facts:
     hardware, hf_cache = probe(), Path(needs.hf_cache).expanduser()
     folder, cache = _existing(Path(needs.dir)), _existing(hf_cache / "hub")
-    # Under Docker the weights are fetched as root, so a cache that other containers filled is no obstacle.
+    # Under Docker the agent can claim a folder as root, so a cache that other containers filled is no obstacle.
     written = {folder} if needs.runtime == "docker" and cache.is_relative_to(hf_cache) else {folder, cache}
     return Facts(
         hardware=hardware,
@@ -104,12 +112,23 @@ def gather(needs: Needs) -> Facts:
         unbindable=_unbindable(needs, hardware),
         origin_addresses=_resolve(needs.origin_host) if needs.tailscale and not needs.origin_on_tailnet else (),
         tunnel=Path(needs.dir, "tunnel").exists(),
+        environments_disk=_other_disk(_docker_folder() if needs.runtime == "docker" else folder, cache),
     )
 
 
 def _existing(path: Path) -> Path:
     # Path.exists raises below a folder that this user may not enter.
     return next(each for each in (path, *path.parents) if os.path.lexists(each))
+
+
+def _docker_folder() -> Path:
+    answer = ask("docker", "info", "--format", "{{.DockerRootDir}}")
+    return _existing(Path(answer.stdout.strip() if answer and answer.stdout.startswith("/") else "/var/lib/docker"))
+
+
+def _other_disk(folder: Path, cache: Path) -> Disk | None:
+    same = folder.stat().st_dev == cache.stat().st_dev
+    return None if same else Disk(str(folder), shutil.disk_usage(folder).free / 2**30)
 
 
 def _docker() -> Docker | None:

@@ -1,12 +1,9 @@
-"""What a machine is made of, and who it is on the tailnet.
-
-`lobesctl init` pipes this file to a host's `python3`, so it imports nothing of the project. As a script it prints JSON.
-"""
+"""What a machine is made of, and who it is on the tailnet."""
 
 import json
 import re
 import subprocess
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -69,7 +66,3 @@ def probe(proc: Path = Path("/proc")) -> Hardware:
         memory_gib=round(int(kib) / 2**20, 1),
         tailnet=tailnet(),
     )
-
-
-if __name__ == "__main__":
-    print(json.dumps(asdict(probe())))

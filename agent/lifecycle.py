@@ -3,117 +3,112 @@
 from __future__ import annotations
 
 import getpass
-import os
+import re
 import shutil
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from agent import rollout
-from agent.changes import OURS
-from agent.deployment import Deployment, serves
+from agent.deployment import Deployment, changed
 from agent.errors import StepFailed
-from agent.files import DOWN, RELEASES, Json, write
-from agent.gateway_control import GatewayControl
-from agent.verify import verify
+from agent.files import DOWN, INCOMING, LANE_KEYS, LEASE, MANIFEST, OURS, RECORD, RELEASES, UNDO, write
+from agent.instances import Instances
+from agent.keeper import guard
 from contract.release import GATEWAY, Manifest
+from contract.stored import Json
 
 
 def boot(deployment: Deployment) -> None:
-    """Start the gateway, then each lane in order, skipping one that fails."""
-    release = deployment.live()
-    if release is None or (deployment.root / DOWN).exists():
-        return
-    runtime, gateway = deployment.runtime(release), GatewayControl(deployment, release)
-    # After a power cut Docker restarts every lane at once, and they then misjudge the free memory.
-    for lane, process in deployment.lanes(release).items():
-        if lane in release.lanes and not serves(process, release.lanes[lane]):
-            runtime.stop(process)
-    gateway.ensure()
-
-    for lane, service in release.lanes.items():
-        mark = deployment.marks().get(lane)
-        if mark == "stopped" or (mark is None and serves(deployment.lanes(release).get(lane), service)):
-            continue
-        if release.drop_caches:
-            _uncache(Path(release.hf_cache).expanduser())
-        try:
-            rollout.start(deployment, release.id, lane)
-            verify(deployment, release.id, lane)
-            print(f"{lane} is up", flush=True)
-        except StepFailed as failure:
-            print(f"skipping {lane}: {failure}", flush=True)
-            if failed := deployment.lanes(release).get(lane):
-                runtime.stop(failed)
-            deployment.mark(lane, None)
-
-
-def _uncache(folder: Path) -> None:
-    """Stands in for dropping the page cache, which needs root: just after a boot, most of it is weights."""
-    for path in folder.glob("hub/*/blobs/*"):
-        with suppress(OSError), path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    """The keeper does the rest, as it would after any other outage."""
+    if deployment.live() and not (deployment.root / DOWN).exists():
+        guard.start(str(deployment.root))
 
 
 def halt(deployment: Deployment, remove: bool = False) -> None:
     """Stop everything, the gateway first so that it can finish short requests."""
-    if release := deployment.live():
-        runtime = deployment.runtime(release)
-        for process in sorted(runtime.processes(), key=lambda process: process.lane != GATEWAY):
-            (runtime.remove if remove else runtime.stop)(process)
-        runtime.shut_down(purge=False)
+    guard.stop(str(deployment.root))
+    if (release := deployment.live()) is None:
+        return
+    runtime, state = deployment.runtime(release), deployment.state()
+    processes = sorted(runtime.processes(), key=lambda process: process.lane != GATEWAY)
+    for process in processes:
+        (runtime.remove if remove else runtime.stop)(process)
+    runtime.shut_down(purge=False)
+    # So that their next start does not count as a crash.
+    waiting = {lane: state.marks.get(lane, "verifying") for lane in state.instances}
+    with suppress(FileNotFoundError, StepFailed):  # a damaged release is no reason to fail here
+        deployment.save(replace(state, marks=state.marks | waiting, candidates={}))
 
 
 def switch(deployment: Deployment, lane: str, up: bool, check: bool) -> Json:
     """Switch a lane off. For `up`, say whether it has to be started, which the usual steps then do."""
-    release = _deployed(deployment)
-    if lane not in deployment.catalog()["lanes"]:
+    release, state, catalog = _deployed(deployment), deployment.state(), deployment.in_force()
+    if catalog is None or lane not in catalog.lanes:
         raise StepFailed(f"{lane} is not deployed here yet. Run `lobesctl deploy --apply`.")
-    service, process = release.lanes.get(lane), deployment.lanes(release).get(lane)
-    runtime, mark = deployment.runtime(release), deployment.marks().get(lane)
-    if (mark is None and (service is None or serves(process, service))) if up else (mark == "stopped" and not process):
+    instances, mark = Instances(deployment, release), state.marks.get(lane)
+    service, instance = release.lanes.get(lane), state.instances.get(lane)
+    process = instances.processes().get(instance.name) if instance else None
+    serving = mark is None and (service is None or (instance is not None and instances.present()[lane].serving))
+    if serving if up else (mark == "stopped" and not process):
         return {"changed": False, "start": False, "msg": f"{lane} is {'up' if up else 'stopped'} already"}
-    if up and not GatewayControl(deployment, release).is_current():
+    if up and not instances.gateway.is_current():
         raise StepFailed("the gateway is not running. Run `lobesctl deploy --apply`.")
 
-    if not check and not up:
-        GatewayControl(deployment, release).drain([lane])
-        deployment.mark(lane, "stopped")
-        if process:
-            runtime.remove(process)
-    elif not check and service is None:
-        deployment.mark(lane, None)
     if not check:
-        GatewayControl(deployment, release).reload()
-    verb = "start" if up else "stop"
-    what = f"in {deployment.root}: {runtime.command(verb, service)}" if service else f"{verb} routing to {lane}"
+        if not up:
+            instances.gateway.drain(lane)
+            state = deployment.state()
+            stopped = replace(state, marks=changed(state.marks, lane, "stopped"))
+            deployment.save(replace(stopped, troubles=changed(state.troubles, lane, None)))
+            if process:
+                instances.runtime.remove(process)
+        elif service is None:
+            deployment.mark(lane, None)
+        instances.gateway.reload()
+    verb, named = "start" if up else "stop", service if up else instance
+    what = f"{verb} routing to {lane}"
+    if named:
+        what = f"in {deployment.root}: {instances.runtime.command(verb, named.name)}"
     return {"changed": True, "start": up and service is not None, "release": release.id, "msg": what}
+
+
+def switch_back(deployment: Deployment) -> Json:
+    """After an `up` that failed, leave the lane stopped rather than half started."""
+    instances, state = Instances(deployment, _deployed(deployment)), deployment.state()
+    for lane, candidate in state.candidates.items():
+        if process := instances.processes().get(candidate.name):
+            instances.runtime.stop(process)
+        instances.nominate(lane, None)
+        deployment.mark(lane, "stopped")
+    return {"changed": bool(state.candidates)}
 
 
 def down(deployment: Deployment, check: bool) -> Json:
     release = deployment.live()
-    running = (
-        [process.lane for process in deployment.runtime(release).processes() if process.running] if release else []
-    )
+    running = [each.lane for each in deployment.runtime(release).processes() if each.running] if release else []
     if release and not check:
         write(deployment.root / DOWN, b"")
-        halt(deployment, remove=True)
+        _take_over(deployment)
     return {"changed": bool(running), "msg": f"stop {', '.join(running)}" if running else "nothing runs"}
 
 
 def reset(deployment: Deployment, check: bool) -> Json:
     """Remove what lobes made, and nothing else that the folder may hold."""
     root = deployment.root
-    if not (root / RELEASES).exists():
+    if not deployment.is_ours():
         return {"changed": False, "msg": "nothing is deployed"}
     if not check:
-        halt(deployment, remove=True)
+        _take_over(deployment)
         for release in deployment.releases()[:1]:
             deployment.runtime(release).shut_down(purge=True)
             deployment.runtime(release).discard(deployment.record().made)
-        for path in (root / name for name in (*OURS, "run", RELEASES)):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        # Version 1 took over a folder that had a `releases` of the owner's, so that may hold both kinds.
+        stored = [path for path in (root / RELEASES).iterdir() if re.fullmatch(r"[0-9a-f]{12}", path.name)]
+        inside = [root / name for name in (INCOMING, UNDO, LANE_KEYS, Path(LEASE).with_suffix(".lock"), RECORD)]
+        for path in (*(root / name for name in OURS if name != RELEASES), *stored, *inside):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
         with suppress(OSError):
+            (root / RELEASES).rmdir()
             root.rmdir()
     return {"changed": True, "msg": f"remove {root} and the images that lobes brought; the weights stay"}
 
@@ -129,7 +124,16 @@ def recall(deployment: Deployment) -> Json:
 
 def locate(deployment: Deployment) -> Json:
     """Where a host's deployment is, without asking Docker or judging it."""
-    return {"changed": False, "host": {"dir": str(deployment.root), "user": getpass.getuser()}}
+    host = {"dir": str(deployment.root), "user": getpass.getuser(), "deployed": (deployment.root / MANIFEST).exists()}
+    return {"changed": False, "host": host}
+
+
+def _take_over(deployment: Deployment) -> None:
+    """The owner wants the host stopped: a repair is cut short, and a deploy fails at its next step."""
+    (deployment.root / LEASE).unlink(missing_ok=True)
+    guard.stop(str(deployment.root))
+    with deployment.locked():
+        halt(deployment, remove=True)
 
 
 def _deployed(deployment: Deployment) -> Manifest:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 
 from agent.deployment import Deployment
 from agent.facts import Card, Docker, Facts, Needs, gather, needs_of
-from agent.files import Json
 from agent.hardware import Hardware
+from contract.stored import Json
 
 # Firmware and kernel keep a few percent of the memory for themselves, and the share varies by release.
 MEMORY_TOLERANCE = 0.9
@@ -21,7 +21,8 @@ TAILNET_REMEDIES = {
 
 def judge(deployment: Deployment, plan: Json, can_join: bool, check: bool) -> Json:
     needs, mendable = needs_of(plan), {"docker", "join"} if can_join else {"docker"}
-    return {"changed": False, "problems": problems(needs, gather(needs), promised=mendable if check else ())}
+    found = problems(needs, gather(needs), promised=mendable if check else ())
+    return {"changed": False, "problems": [*found, *plan.get("lacking", ())]}
 
 
 def problems(needs: Needs, host: Facts, promised: Collection[str] = ()) -> list[str]:
@@ -118,10 +119,19 @@ def _storage(needs: Needs, host: Facts) -> Iterator[str]:
             f"This user cannot write to {path}. "
             "Give it the folder with `sudo chown -R`, or choose another with lobes_dir or lobes_hf_cache."
         )
-    if needs.disk_gib > host.free_gib:
+    # Virtualenvs lie in lobes_dir, and images in Docker's own folder. Either may be on another disk than the weights.
+    apart = host.environments_disk
+    wanted = needs.disk_gib + (0 if apart else needs.environments_gib)
+    if wanted > host.free_gib:
         yield (
-            f"The weights still to fetch take {needs.disk_gib:.1f} GiB, and {needs.hf_cache} has "
-            f"{host.free_gib:.1f} GiB free. Free some space, or set lobes_hf_cache to a folder on a larger disk."
+            f"What is still to fetch takes {wanted:.1f} GiB, and {needs.hf_cache} has {host.free_gib:.1f} GiB free. "
+            "Free some space, as with `lobesctl prune`, or set lobes_hf_cache to a folder on a larger disk."
+        )
+    if apart and needs.environments_gib > apart.free_gib:
+        yield (
+            f"The {'images' if needs.runtime == 'docker' else 'virtualenvs'} still to fetch take about "
+            f"{needs.environments_gib:.0f} GiB, and {apart.folder} has {apart.free_gib:.1f} GiB free. "
+            "Free some space there, as with `lobesctl prune`."
         )
 
 

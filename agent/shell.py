@@ -12,20 +12,32 @@ from agent.errors import StepFailed
 from agent.files import STAGE_LOG
 
 LOG_LINES = 25
+COMMAND_SECONDS = 300
 
 
-def run(command: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
-    done = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if done.returncode:
+def run(
+    command: Sequence[str],
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    given: str = "",
+    check: bool = True,
+) -> str:
+    try:
+        done = subprocess.run(
+            command, cwd=cwd, env=env, input=given, capture_output=True, encoding="utf-8", timeout=COMMAND_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise StepFailed(f"`{shlex.join(command)}` did not end within {COMMAND_SECONDS} s.") from None
+    if check and done.returncode:
         raise StepFailed(f"`{shlex.join(command)}` failed:\n{last_lines(done.stderr or done.stdout)}")
     return done.stdout
 
 
-def run_logged(command: Sequence[str], root: Path, env: Mapping[str, str] | None = None) -> None:
+def run_logged(command: Sequence[str], root: Path) -> None:
     """For a download or a build: its output goes to a file, where its progress can be followed."""
     log = root / STAGE_LOG
     with log.open("wb") as file:
-        done = subprocess.run(command, cwd=root, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
     if done.returncode:
         raise StepFailed(f"the end of {log}:\n{tail(log)}")
 

@@ -72,7 +72,7 @@ class Manifest:
 
     @staticmethod
     def migrate(stored: Json) -> Json:
-        """Version 1 kept each download as the arguments of `hf download`."""
+        """Version 1 kept each download as the arguments of `hf download`, and named no spare ports."""
 
         def service(old: Json) -> Json:
             downloads = [
@@ -81,7 +81,9 @@ class Manifest:
             ]
             return old | {"downloads": downloads, "gpu": old["share"] > 0}
 
-        return stored | {"services": [service(old) for old in stored["services"]]}
+        last = max(old["port"] for old in stored["services"])
+        spare = list(range(last + 10, min(last + 40, 2**16)))
+        return stored | {"services": [service(old) for old in stored["services"]], "spare_ports": spare}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

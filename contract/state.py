@@ -40,6 +40,7 @@ class Held:
     routes: dict[str, Route]
     default_model: str
     aliases: dict[str, str]
+    boot: str = ""  # of the host, when the rollout began
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

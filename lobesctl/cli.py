@@ -21,6 +21,7 @@ COMMANDS = {
     "rollback": "deploy",
     "down": "deploy",
     "reset": "deploy",
+    "prune": "prune",
     "keys": "keys",
     "tunnel": "tunnel",
     "capabilities": "capabilities",

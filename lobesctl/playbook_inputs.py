@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from agent.changes import fingerprint
-from agent.files import CATALOG
-from agent.stage import ARCHIVE
+from agent.files import ARCHIVE, CATALOG, ENV, KEYS, write
+from agent.rollout.compare import fingerprint
 from contract.keys import Keys
 from contract.release import SERVICE_FILES
+from contract.stored import dump
 from lobesctl.errors import Refusal
 from lobesctl.fleet import Fleet
 from lobesctl.keystore import DEFAULT_CLIENT
@@ -56,24 +56,35 @@ def pack(fleet: Fleet, folder: Path, stored: Mapping[str, Variables], save_keys:
     fleet.generate_keys(save=save_keys)
     packed = {}
     for index, host in enumerate(fleet.hosts):
-        if wanted := stored.get(host.name):
-            files = {}
-        else:
+        private = folder / str(index)
+        archive, token = private / ARCHIVE, private / "token"
+        files, templates, wanted = {}, {}, stored.get(host.name)
+        if wanted is None:
             release = render_release(host, fleet.voices(host.name))
-            files, wanted = release.files, asdict(release.manifest)
+            files, templates, wanted = release.files, release.templates, asdict(release.manifest)
         keys = fleet.keys(host.name, peers=wanted["forwards_to"])
-        secrets = secret_files(host, keys)
-        archive = folder / str(index) / Path(ARCHIVE).name
-        write_archive(archive, files | secrets)
+        secrets = {KEYS: dump(keys), ENV: secret_files(host, keys)[ENV]}
+        write_archive(archive, {name: files[name] for name in files if name not in templates} | {KEYS: secrets[KEYS]})
+        write(token, (host.settings.hf_token or "").encode(), private=True)
+        service_file = SERVICE_FILES[wanted["runtime"]]
         packed[host.name] = {
             "wanted": wanted,
             "ports": [service["port"] for service in wanted["services"]],
             "archive": str(archive),
-            "texts": {name: files[name].decode() for name in (*SERVICE_FILES.values(), CATALOG) if name in files},
-            "secrets": {name: hashlib.sha256(content).hexdigest() for name, content in secrets.items()}
-            | {"generated": _generated(fleet, host, keys)},
+            "templates": {
+                "services": templates[service_file][1] | {"file": service_file} if templates else {},
+                "catalog": templates[CATALOG][1]["catalog"] if templates else {},
+                "token_file": str(token),
+            },
+            "texts": {name: files[name].decode() for name in templates},
+            "hashes": _hashes(files),
+            "secrets": _hashes(secrets) | {"generated": _generated(fleet, host, keys)},
         }
     return packed
+
+
+def _hashes(files: Mapping[str, bytes]) -> Variables:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
 def _generated(fleet: Fleet, host: HostPlan, keys: Keys) -> Variables:
@@ -117,7 +128,7 @@ def _describe(host: HostPlan) -> Variables:
                 ],
                 "offers": {
                     "origin": host.origin,
-                    "roles": {name: lane.served for name, lane in host.lanes.items() if name in host.catalog.roles},
+                    "lanes": {name: [lane.model, *lane.adapters] for name, lane in host.catalog.lanes.items()},
                 },
             }
         )

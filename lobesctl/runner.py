@@ -121,7 +121,8 @@ class _Progress:
             for line in [message] if isinstance(message, str) else message or []:
                 say(f"{host}: {line}")
         elif data["task_action"] == "lobes_host" and message:
-            say(f"{host}: {message}")
+            for line in message.splitlines():
+                say(f"{host}: {line}")
         elif result.get("changed") and "host" not in result:
             item = f": {result['item']}" if isinstance(result.get("item"), str) else ""
             say(f"{host}: {'' if self.run.apply else 'would change: '}{data['task']}{item}")

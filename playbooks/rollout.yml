@@ -14,13 +14,44 @@
 
     - name: The operator knows what will change
       ansible.builtin.debug:
-        msg: "{{ ['To do: ' ~ plan.notes | join(', ') ~ '.'] + plan.away }}"
-  roles:
-    - {role: docker, when: plan.runtime == 'docker'}
-    - {role: tailscale, when: plan.tailscale}
-    - preflight
-    - {role: stage, when: not ansible_check_mode}
-    - {role: boot, when: not ansible_check_mode}
+        msg: "{{ ['To do: ' ~ plan.notes | join(', ') ~ '.'] + plan.away + (busy if plan.changing else []) }}"
+      vars:
+        busy: ["{{ plan.changing }} holds the lock on this host."]
+  tasks:
+    - name: The host is ready for the release
+      block:
+        - name: The host is locked until the rollout ends
+          ansible.builtin.import_tasks: tasks/lock.yml
+
+        - name: The host allows what needs root
+          ansible.builtin.include_role: {name: sudo}
+          when: (plan.boot or plan.drop_caches) and not ansible_check_mode
+
+        - name: The host has Docker
+          ansible.builtin.include_role: {name: docker}
+          when: plan.runtime == 'docker'
+
+        - name: The host is on the tailnet
+          ansible.builtin.include_role: {name: tailscale}
+          when: plan.tailscale
+
+        - name: The host can run its plan
+          ansible.builtin.import_role: {name: preflight}
+
+        - name: The host has the release's files, images and weights
+          ansible.builtin.import_role: {name: stage}
+          when: not ansible_check_mode
+
+        - name: The host starts lobes at boot, if it should
+          ansible.builtin.import_role: {name: boot}
+          when: not ansible_check_mode
+
+        - name: The lock is kept for the next steps
+          ansible.builtin.set_fact: {staged: true}
+      always:
+        - name: A run that stops here holds no lock
+          ansible.builtin.import_tasks: tasks/unlock.yml
+          when: staged is undefined
 
 - name: Start and verify, one lane at a time
   hosts: pending
@@ -43,11 +74,16 @@
   any_errors_fatal: true
   tasks:
     # Each task ends on every host before the next begins, so no lane retires while a peer still routes to it.
-    - name: Every peer that the host forwards to answers it
-      lobes_host: {step: links, dir: "{{ plan.dir }}", release: "{{ release }}", present: "{{ present }}"}
+    - name: The rollout is finished
+      block:
+        - name: Every peer that the host forwards to answers it
+          lobes_host: {step: links, dir: "{{ plan.dir }}", release: "{{ release }}", present: "{{ present }}"}
 
-    - name: The routes are final
-      ansible.builtin.import_tasks: tasks/finish.yml
+        - name: The routes are final
+          ansible.builtin.import_tasks: tasks/finish.yml
+      always:
+        - name: The lock is given back
+          ansible.builtin.import_tasks: tasks/unlock.yml
 
 - name: Name the hosts that were left out
   hosts: pending:settled

@@ -22,7 +22,6 @@ from lobesctl.inventory import default_path
 from lobesctl.new_inventory import Jinja, inventory_text, objections, require_new, write_new
 from lobesctl.output import notice, say
 from lobesctl.planner.registry import Card, shipped
-from lobesctl.project import PACKAGES
 
 SHARED = {"lobes_proxy": True}
 OWN_PYTHON = Jinja("{{ ansible_playbook_python }}")
@@ -45,9 +44,8 @@ def init(hosts: tuple[str, ...], inventory: Path | None, shape: str | None, audi
     require_new(path)
 
     drafts = _connections(hosts)
-    probe = (PACKAGES / "agent/hardware.py").read_bytes()
     remotes = {name: Remote.of(name, variables, local=not hosts) for name, variables in drafts.items()}
-    machines, failures = ask_all(lambda remote: remote.run_python(["-"], probe, Hardware), remotes)
+    machines, failures = ask_all(lambda remote: remote.ask("hardware", Hardware), remotes)
     fail_if_any(failures)
     for name, hardware in machines.items():
         drafts[name] |= _serving(name, hardware, shape, audio, local=not hosts)

@@ -7,6 +7,7 @@ from queue import Queue
 import click
 import msgspec
 
+from agent.logs import KEEPER
 from lobesctl.asking import fail_if_any, started
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
@@ -28,7 +29,7 @@ BUFFERED_LINES = 1000
 def logs(lane: str | None, follow: bool, lines: int, source: Source, as_json: bool) -> None:
     """Print the log of a lane or the gateway, or all.
 
-    LANE is a role, another lane, or `gateway`.
+    LANE is a role, another lane, `gateway`, or `keeper`.
     """
     fleet = load(source)
     wanted = {host.name: lanes for host in fleet.hosts if (lanes := _lanes(host, lane))}
@@ -89,7 +90,8 @@ def _followed(
 
 def _lanes(host: HostPlan, typed: str | None) -> list[str]:
     name = typed and host.data.names.get(typed.lower(), typed.lower())
-    return [service.lane for service in host.services if name in (None, service.lane, service.name)]
+    lanes = [service.lane for service in host.services if name is None or name in (service.lane.lower(), service.name)]
+    return lanes or ([KEEPER] if name == KEEPER else [])
 
 
 def _why_no_log(fleet: Fleet, typed: str) -> str:

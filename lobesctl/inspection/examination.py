@@ -40,12 +40,15 @@ class Examination:
             found.append(findings.silent_gateway(self.host, answer, services))
         found += findings.drift(self.host, self.wanted, status, services)
         found += findings.lanes(self.host, status, services, lambda lane: list(self.services.log(lane, LOG_LINES)))
+        if status and services and not self.services.has_keeper():
+            remedy = f"Nothing restarts a lane that fails. {findings.deploy_command(self.host)} starts it."
+            found.append(Finding("keeper", "warn", "no_keeper", f"It is not running. {remedy}"))
         if status:
             found += (*findings.links(status), *findings.pressure(status))
         return found
 
     def _facts(self) -> Facts:
-        return self.remote.ask("machine", self.needs, Facts)
+        return self.remote.ask("facts", Facts, needs=self.needs)
 
     def _machine(self, facts: Facts | Failure) -> Iterator[Finding]:
         if isinstance(facts, Unreachable):

@@ -1,22 +1,18 @@
 """Runs a command on a host, over the SSH connection that Ansible would make."""
 
 import atexit
-import io
 import os
 import shlex
 import signal
 import subprocess
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from lobesctl.agent_zip import agent_files
+from lobesctl.agent_zip import agent_zip
 from lobesctl.errors import Failure
 
 T = TypeVar("T")
@@ -25,9 +21,11 @@ PATIENCE = 90  # a wedged driver makes nvidia-smi, and then Docker, wait half a 
 SSH_FAILED = 255
 # ssh keeps the first value that it gets, so these follow the inventory's own.
 SSH_DEFAULTS = ("-oBatchMode=yes", "-oConnectTimeout=5", "-oServerAliveInterval=5", "-oServerAliveCountMax=3")
-RUN_ZIP = (
-    "import runpy, sys, tempfile; file = tempfile.NamedTemporaryFile(); "
-    "file.write(sys.stdin.buffer.read()); file.flush(); runpy.run_path(file.name, run_name='__main__')"
+# The agent arrives first on the input, which then stays open.
+RUN_AGENT = (
+    "import sys, tempfile; size, *question = sys.argv[1:]; agent = tempfile.NamedTemporaryFile(); "
+    "agent.write(sys.stdin.buffer.read(int(size))); agent.flush(); sys.path[0] = agent.name; "
+    "from agent.questions import answer; answer(*question)"
 )
 
 _children: set[subprocess.Popen[bytes]] = set()
@@ -65,10 +63,10 @@ class Remote:
         return cls(setting("host"), tuple(options), python)
 
     @contextmanager
-    def spawn(self, command: Sequence[str], *ssh_options: str) -> Iterator[subprocess.Popen[bytes]]:
+    def spawn(self, command: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
         """The command, with pipes to it. It is ended with the block, or with this process."""
         if self.address:
-            command = ["ssh", "-T", *ssh_options, *self.options, *SSH_DEFAULTS, "--", self.address, shlex.join(command)]
+            command = ["ssh", "-T", *self.options, *SSH_DEFAULTS, "--", self.address, shlex.join(command)]
         try:
             pipe = subprocess.PIPE
             child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
@@ -90,17 +88,30 @@ class Remote:
                 raise self.failure(child.returncode, errors)
             return output
 
-    def run_python(self, arguments: Sequence[str], given: bytes, kind: type[T]) -> T:
+    def ask(self, question: str, kind: type[T], **arguments: object) -> T:
+        """One of agent/questions.py. The agent travels with it, so a host needs no deploy first."""
         # A login script may print too, so the answer is the last line.
-        answer = self.run([*shlex.split(self.python), *arguments], given).strip().rpartition(b"\n")[2]
+        answer = self.run(self._asking(question, arguments), agent_zip()).strip().rpartition(b"\n")[2]
         try:
             return msgspec.json.decode(answer, type=kind)
         except msgspec.DecodeError:
             raise Failure(f"{self.python} gave no answer there. Check ansible_python_interpreter.") from None
 
-    def ask(self, question: str, argument: object, kind: type[T]) -> T:
-        """Call a function of on_host.py there. The agent travels with it, so a host needs no deploy first."""
-        return self.run_python(["-c", RUN_ZIP, question, msgspec.json.encode(argument).decode()], _program(), kind)
+    def listen(self, question: str, **arguments: object) -> Iterator[bytes]:
+        """The lines of an answer, as they come."""
+        with self.spawn(self._asking(question, arguments)) as child:
+            assert child.stdin and child.stdout and child.stderr
+            with suppress(BrokenPipeError):  # its status says why
+                child.stdin.write(agent_zip())
+                child.stdin.flush()
+            yield from child.stdout
+            errors = child.stderr.read()
+            if child.wait():
+                raise self.failure(child.returncode, errors)
+
+    def _asking(self, question: str, arguments: Mapping[str, object]) -> list[str]:
+        words = [str(len(agent_zip())), question, msgspec.json.encode(arguments).decode()]
+        return [*shlex.split(self.python), "-c", RUN_AGENT, *words]
 
     def hostname(self) -> str:
         """The name or address behind what may be an alias of ~/.ssh/config."""
@@ -114,21 +125,12 @@ class Remote:
                 f"SSH fails ({said}). Is the host on, and does `ssh {self.address}` log in without a question? "
                 "`ssh-copy-id` installs a key."
             )
-        return Failure(f"a command failed there ({said or f'status {status}'}). It needs Python 3.10 or newer.")
+        remedy = " It needs Python 3.10 or newer." if status != 1 or b"Traceback" in errors else ""
+        return Failure(f"a command failed there ({said or f'status {status}'}).{remedy}")
 
 
 class Unreachable(Failure):
     """SSH itself failed."""
-
-
-@cache
-def _program() -> bytes:
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in agent_files().items():
-            archive.writestr(name, content)
-        archive.writestr("__main__.py", Path(__file__).with_name("on_host.py").read_bytes())
-    return packed.getvalue()
 
 
 def _end(child: subprocess.Popen[bytes]) -> None:

@@ -9,7 +9,7 @@ export DOCKER_BUILDKIT=0
 
 mkdir -p "$context"
 [ -e "$work/id" ] || ssh-keygen -q -t ed25519 -N '' -f "$work/id"
-cp -rL "$testbed"/{host/boot,engine/stand_in.py} "$testbed/../../tests/support/fake_engine.py" "$work/id.pub" \
+cp -rL "$testbed"/{host/{boot,hub.service},engine/stand_in.py} "$testbed"/../../tests/support/{fake_engine,hub}.py "$work/id.pub" \
     "$TESTBED_SUPPLIES"/{wheelhouse,compose/bin/docker-compose} "$context"
 
 build() {

@@ -14,6 +14,9 @@ def main() -> None:
             "agent": {"type": "str", "required": True, "no_log": True},  # no secret, but 100 KB of base64
             "plan": {"type": "dict"},
             "can_join": {"type": "bool"},
+            "holder": {"type": "dict", "required": True},
+            "dead": {"type": "dict"},
+            "hashes": {"type": "dict"},
             "dir": {"type": "str", "required": True},
             "release": {"type": "str"},
             "lane": {"type": "str"},
@@ -35,7 +38,7 @@ def main() -> None:
 
         result = run_step({**module.params, "check": module.check_mode})
     if result.get("failed"):
-        module.fail_json(msg=result["msg"])
+        module.fail_json(**result)
     for warning in result.pop("warnings", []):
         module.warn(warning)
     module.exit_json(**result)

@@ -13,13 +13,14 @@
     dir: "{{ planned.hosts[inventory_hostname].dir }}"
     wanted: "{{ planned.hosts[inventory_hostname].wanted }}"
     texts: "{{ planned.hosts[inventory_hostname].texts }}"
+    hashes: "{{ planned.hosts[inventory_hostname].hashes }}"
     secrets: "{{ planned.hosts[inventory_hostname].secrets }}"
   check_mode: true
   register: found
 
 - name: The host has its plan
   ansible.builtin.set_fact:
-    plan: "{{ planned.hosts[inventory_hostname] | combine(found.host, {'secrets': none, 'texts': none}) }}"
+    plan: "{{ planned.hosts[inventory_hostname] | combine(found.host, {'secrets': none, 'texts': none, 'hashes': none}) }}"
     release: "{{ planned.hosts[inventory_hostname].wanted.id }}"
     present: "{{ ansible_play_hosts }}"
     absent: "{{ ansible_play_hosts_all | difference(ansible_play_hosts) }}"

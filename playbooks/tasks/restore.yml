@@ -1,5 +1,5 @@
 ---
-- name: Lanes that were not verified are stopped
+- name: What was not verified is stopped, and the earlier keys are staged
   lobes_host: {step: abandon, dir: "{{ plan.dir }}", release: "{{ release }}"}
   register: abandoned
 
@@ -15,6 +15,12 @@
 
     - name: Its routes are back
       ansible.builtin.import_tasks: finish.yml
+
+- name: Other runs may change the hosts
+  lobes_host: {step: unlock, dir: "{{ hostvars[item].plan.dir }}"}
+  delegate_to: "{{ item }}"
+  loop: "{{ groups.pending }}"
+  ignore_unreachable: true
 
 - name: The rollout stops here
   ansible.builtin.fail:

@@ -8,9 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from agent.runtimes.native import Native
+from agent.files import write
+from tests.support.box import lend_environments, script
+from dataclasses import asdict
+import shutil
 
 from agent.deployment import Deployment
-from agent.native import Native
 from lobesctl.fleet import Fleet
 from lobesctl.inventory import Inventory
 from lobesctl.playbook_inputs import render_folders
@@ -105,11 +109,8 @@ def box(tmp_path_factory, sshd):
     runtime = Native(root, release.supervisor)
     try:
         for service in release.services:
-            runtime.start(service)
-        for process in runtime.processes():
-            if process.lane in ("embedder", "reranker"):
-                eventually(lambda lane=process.lane: runtime.log(release.lanes[lane]))
-                runtime.stop(process)  # or supervisord would try it thrice more while a test looks
+            runtime.start((root / "supervisord.conf").read_text(), service, service.name, service.port)
+        eventually(lambda: {each.lane for each in runtime.processes() if each.running} == {"gateway", "cortex"}, 60)
         gateway = Host("box", "spark-lobe")
         gateway.port = port
         eventually(lambda: gateway.role("cortex")["ready"], within=60)
@@ -123,15 +124,11 @@ def box(tmp_path_factory, sshd):
 def _with_fake_engines(root):
     release = Deployment(str(root)).live()
     engine = f'[ "$DYING" ] && echo "$DYING" && exit 1\nexec {sys.executable} {fake_engine.__file__} "$@"'
-    programs = {
-        f"{release.supervisor}/bin/supervisord": f'exec {sys.executable} -m supervisor.supervisord "$@"',
-        f"{release.gateway.runs_in}/bin/python3": f'exec {sys.executable} "$@"',
-        **{f"{release.lanes['cortex'].runs_in}/bin/{name}": engine for name in ("python3", "transformers")},
-    }
-    for name, script in programs.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"#!/bin/sh\n{script}\n")
-        (root / name).chmod(0o755)
+    for name in ("python3", "transformers"):
+        script(root / release.lanes["cortex"].runs_in / "bin" / name, f"#!/bin/sh\n{engine}\n")
+    lend_environments(root, asdict(release))
+    for name in ("release.json", "supervisord.conf", "config/catalog.json"):
+        write(root / "releases" / release.id / name, (root / name).read_bytes())
     for name in ("logs", "run"):
         (root / name).mkdir()
     return release

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import jinja2
+from agent.native import Native
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agent.native import Native
 from contract.keys import Keys
 from lobesctl.project import ROOT
 from lobesctl.rendering.release import render_release, secret_files

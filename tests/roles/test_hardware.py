@@ -7,6 +7,7 @@ import pytest
 
 from agent import hardware
 from agent.hardware import Gpu, Hardware
+from lobesctl.inspection.remote import Remote
 
 
 @pytest.fixture
@@ -46,8 +47,6 @@ def test_a_jetson_without_nvidia_smi_is_named_by_its_device_tree(nvidia_smi, tmp
     assert hardware.probe(tmp_path) == Hardware((), "NVIDIA Jetson AGX Orin Developer Kit", 61.3, None)
 
 
-def test_the_file_alone_prints_the_probe_when_piped_to_python(nvidia_smi):
+def test_a_host_that_has_no_agent_can_be_asked(nvidia_smi):
     nvidia_smi("NVIDIA Thor, [N/A]")
-    source = Path(hardware.__file__).read_bytes()
-    printed = subprocess.run([sys.executable, "-IS", "-"], input=source, capture_output=True, check=True).stdout
-    assert msgspec.json.decode(printed, type=Hardware) == hardware.probe()
+    assert Remote(python=f"{sys.executable} -IS").ask("hardware", Hardware) == hardware.probe()

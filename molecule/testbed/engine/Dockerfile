@@ -5,5 +5,5 @@ RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --no-index --find-lin
 COPY fake_engine.py stand_in.py /opt/engine/
 RUN mkdir /opt/engine/sidecars \
  && for name in pooling stt tts; do ln -s ../stand_in.py /opt/engine/sidecars/$name.py; done \
- && for name in transformers hf cloudflared; do ln -s /opt/engine/stand_in.py /opt/venv/bin/$name; done
+ && for name in transformers cloudflared; do ln -s /opt/engine/stand_in.py /opt/venv/bin/$name; done
 ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/opt/engine

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Plays `hf`, `cloudflared` or an engine, by the name that it is called under.
+"""Plays `cloudflared` or an engine, by the name that it is called under.
 
 A lane's `env` passes the fake engine's options in FAKE_ENGINE. FAKE_LOAD_SECONDS delays its start, as loading does.
 """
@@ -15,13 +15,6 @@ from pathlib import Path
 
 def option(name):
     return sys.argv[sys.argv.index(name) + 1]
-
-
-def hf():
-    repository = sys.argv[2].replace("/", "--")
-    snapshot = Path(os.environ["HF_HOME"], "hub", f"models--{repository}", "snapshots", "main")
-    snapshot.mkdir(parents=True, exist_ok=True)
-    (snapshot / "model.safetensors").write_text("weights")
 
 
 class Connected(BaseHTTPRequestHandler):
@@ -51,4 +44,4 @@ def engine():
     fake_engine.main()
 
 
-{"hf": hf, "cloudflared": cloudflared}.get(Path(sys.argv[0]).name, engine)()
+{"cloudflared": cloudflared}.get(Path(sys.argv[0]).name, engine)()

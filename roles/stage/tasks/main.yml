@@ -1,13 +1,21 @@
 ---
-- name: The release is on the host
+- name: The release's sources and keys are on the host
   ansible.builtin.copy:
     src: "{{ plan.archive }}"
-    dest: "{{ plan.dir }}/run/"
+    dest: "{{ plan.dir }}/releases/incoming/"
     mode: "0600"
     directory_mode: "0700"
   diff: false  # it holds the keys
 
-- name: The release is unpacked
+- name: The release's configuration is on the host
+  ansible.builtin.import_role: {name: render}
+  vars:
+    render_into: "{{ plan.dir }}/releases/incoming"
+    render_services: "{{ plan.templates.services }}"
+    render_catalog: "{{ plan.templates.catalog }}"
+    render_token_file: "{{ plan.templates.token_file }}"
+
+- name: The release is stored
   lobes_host: {step: unpack, dir: "{{ plan.dir }}", release: "{{ release }}"}
   register: stage_unpacked
 

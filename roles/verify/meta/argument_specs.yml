@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Have a lane answer a real request through the gateway, then let clients reach it
+    short_description: Have a lane's new instance answer a real request, then let clients reach it
     options:
       plan:
         description: The host's plan, from playbooks/tasks/compare.yml.

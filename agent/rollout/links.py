@@ -8,17 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from agent import http
 from agent.deployment import Deployment
 from agent.errors import StepFailed
-from agent.files import CATALOG, Json, read_json
+from agent.rollout import secrets
 from agent.shell import wait_for
+from contract.stored import Json
 
 PATIENCE_SECONDS = 20  # a gateway that has just started may not have its tailnet address yet
 
 
 def check_links(deployment: Deployment, release: str, present: Collection[str]) -> Json:
     """A dead link to a host that this run reached is a failure. Any other only warns."""
-    routes = read_json(deployment.stored(release) / CATALOG)["routes"].values()
-    origins = {peer["host"]: peer["origin"] for route in routes if route["proxy"] for peer in route["peers"]}
-    keys = deployment.staged_keys()["peers"]
+    routes = deployment.catalog(release).routes.values()
+    origins = {peer.host: peer.origin for route in routes if route.proxy for peer in route.peers}
+    keys = secrets.staged(deployment).peers
 
     def fault(host: str) -> str | None:
         def look() -> str | None:

@@ -1,0 +1,8 @@
+"""The keeper, which restarts whatever crashes or hangs between deploys.
+
+    guard   restarts `watch` if that dies or stops beating, and is itself replaced by `watch`
+    watch   polls the gateway, and runs `mend` when anything is amiss
+    mend    looks closely, makes one repair, and exits
+
+Only the first two stay in memory, so they import next to nothing.
+"""

@@ -1,0 +1,198 @@
+"""One round of the keeper: find what is wrong, and start at most one lane."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from agent import http, lease
+from agent.deployment import Deployment, changed
+from agent.errors import StepFailed
+from agent.files import DOWN, STATE
+from agent.gateway_control import GatewayControl
+from agent.instances import Instances, running
+from agent.keeper import pauses
+from agent.keeper.guard import log
+from agent.keeper.power_cut import go_back
+from agent.rollout import lanes
+from agent.runtimes.base import Process
+from contract.release import GATEWAY, Manifest
+from contract.state import Instance, Trouble
+from contract.stored import Json
+
+IDLE_SECONDS = 600  # between rounds while nothing changes
+DEPLOY_SECONDS = 15  # between rounds while a deploy has the host
+RETRY_SECONDS = 5
+GATEWAY_PAUSE = 15  # at most, since a gateway is cheap to start
+HUNG_SECONDS = 3  # for a process that is known not to answer, before it is killed
+
+
+def main(deployment: Deployment) -> None:
+    """Prints what `watch` is to look at. The key goes through a pipe, and nowhere else."""
+    with deployment.locked():
+        if (live := deployment.live()) is None or (deployment.root / DOWN).exists():
+            return
+        try:
+            print(json.dumps(_orders(deployment, Round(deployment, live).run())))
+        except (StepFailed, OSError) as failure:  # as while Docker restarts
+            log(str(failure))
+
+
+def _orders(deployment: Deployment, again_in: float) -> Json:
+    live, state = deployment.live(), deployment.state()
+    assert live
+    gateway = GatewayControl(deployment, live)
+    status = gateway.status()
+    healthy = {each["lane"] for each in status.get("backends", []) if each["health"] == "ok"} & state.instances.keys()
+    waiting = {lane for lane, trouble in state.troubles.items() if trouble.crashed} | state.marks.keys()
+    unsure = not status or state.instances.keys() - healthy - waiting
+    return {
+        "again_in": min(again_in, RETRY_SECONDS) if unsure else again_in,
+        "state": STATE,
+        "written": (deployment.root / STATE).stat().st_mtime_ns,
+        "daemon": gateway.runtime.daemon(),
+        "port": live.port if status else None,
+        "key": gateway.key or "",
+        "healthy": sorted(healthy),
+    }
+
+
+class Round:
+    def __init__(self, deployment: Deployment, live: Manifest) -> None:
+        self.deployment, self.live, self.instances = deployment, live, Instances(deployment, live)
+        self.deploying = lease.current(deployment) is not None
+
+    def run(self) -> float:
+        """Returns the seconds until the next round is due."""
+        state = self.deployment.state()
+        self.deployment.save(state)  # which mends the gateway's folder
+        if state.held and state.held.boot != lease.this_boot():
+            go_back(self.deployment, self.live)
+            return 0
+        waits = [self._gateway(), DEPLOY_SECONDS if self.deploying else IDLE_SECONDS]
+        if self.deploying and state.candidates:
+            return min(waits)
+        self._stop_the_sick()
+
+        state, now, processes = self.deployment.state(), time.time(), self.instances.processes()
+        for lane in dict.fromkeys([*self.live.lanes, *state.instances]):
+            instance, mark = state.instances.get(lane), state.marks.get(lane)
+            if instance is None or mark == "stopped" or (mark and state.held and self.deploying):
+                continue
+            process = running(processes, instance)
+            if process and not (process.orphan and state.held is None):
+                continue
+            waits.append(pauses.left(state.troubles.get(lane, Trouble()), now))
+            if not waits[-1]:
+                self._start(lane, instance, orphan=process is not None)
+                break
+        return min(waits)
+
+    def _gateway(self) -> float:
+        gateway = self.instances.gateway
+        own, answers = gateway.own(), http.healthy(self.live.port)
+        if not answers or (own and own.orphan):
+            if not self._trouble(GATEWAY).crashed:
+                self._fail(GATEWAY, "it lost its supervisord" if answers else "it did not answer")
+            if wait := pauses.left(self._trouble(GATEWAY), time.time(), longest=GATEWAY_PAUSE):
+                return wait
+            try:
+                if own and not answers:
+                    self.instances.runtime.stop(own, HUNG_SECONDS)
+                gateway.ensure()
+            except StepFailed as failure:
+                self._fail(GATEWAY, str(failure))
+                return RETRY_SECONDS
+        if self._trouble(GATEWAY).crashed:
+            self._recover(GATEWAY)
+        return IDLE_SECONDS
+
+    def _stop_the_sick(self) -> None:
+        """All of them before any starts, since an engine sizes its cache by the memory that is free."""
+        for lane, candidate in self.deployment.state().candidates.items():
+            self._give_up(lane, candidate, "its start was cut short")
+        state, processes, health = self.deployment.state(), self.instances.processes(), self.instances.gateway.health()
+        for lane, instance in state.instances.items():
+            mark, process = state.marks.get(lane), processes.get(instance.name)
+            if mark == "draining":  # whoever drained it has gone
+                self.deployment.mark(lane, mark := None)
+            if mark is None and not self._trouble(lane).crashed:
+                if not (reason := _sickness(instance, process, *health.get(lane, ("unknown", None)))):
+                    continue
+                self._fail(lane, reason)
+            if process and process.running:
+                self.instances.runtime.stop(process, HUNG_SECONDS)
+
+    def _start(self, lane: str, instance: Instance, orphan: bool) -> None:
+        if self.live.drop_caches:
+            _uncache(Path(self.live.hf_cache).expanduser())
+        current = self.deployment.is_current(lane, instance, self.live)
+        release = self.live if current else self.deployment.release(instance.release)
+        if orphan:
+            self._fail(lane, "it lost its supervisord", crashed=False)
+            lanes.make_room(self.deployment, release.id, lane)
+        else:
+            self.deployment.mark(lane, "verifying")
+            port = lanes.port_in_place(release, lane, self.deployment.state().instances)
+            self.instances.nominate(lane, self.deployment.instance(release, lane, instance.name, port))
+        try:
+            self.instances.start(lane, tries=1)
+            self.instances.verify(lane)
+        except StepFailed as failure:
+            self._give_up(lane, self.deployment.state().candidates[lane], str(failure))
+            return
+        self._recover(lane)
+        self.instances.admit(lane)
+
+    def _give_up(self, lane: str, candidate: Instance, reason: str) -> None:
+        if process := self.instances.processes().get(candidate.name):
+            self.instances.runtime.stop(process, HUNG_SECONDS)
+        self.instances.nominate(lane, None)
+        instance = self.deployment.state().instances.get(lane)
+        if instance and (process := running(self.instances.processes(), instance)):
+            if not process.orphan:
+                return  # it started beside one that still serves
+            self.instances.runtime.stop(process)  # which may be what holds the memory
+        self._fail(lane, reason)
+        if self.deployment.state().marks.get(lane) != "stopped":
+            self.deployment.mark(lane, None)
+
+    def _trouble(self, lane: str) -> Trouble:
+        return self.deployment.state().troubles.get(lane, Trouble())
+
+    def _fail(self, lane: str, reason: str, crashed: bool = True) -> None:
+        log(f"{lane}: {reason}")
+        first_line = reason.partition("\n")[0].removesuffix(" Its log ends:")
+        self._note(lane, replace(pauses.failed(self._trouble(lane), first_line, time.time()), crashed=crashed))
+
+    def _recover(self, lane: str) -> None:
+        log(f"{lane} is up.")
+        trouble = pauses.restarted(self._trouble(lane), time.time())
+        self._note(lane, trouble if trouble != Trouble() else None)
+
+    def _note(self, lane: str, trouble: Trouble | None) -> None:
+        state = self.deployment.state()
+        self.deployment.save(replace(state, troubles=changed(state.troubles, lane, trouble)))
+
+
+def _sickness(instance: Instance, process: Process | None, health: str, reason: str | None) -> str | None:
+    if process is None or process.digest != instance.digest:
+        return "it was not running"
+    if not process.running:
+        return "it ran out of memory" if process.killed_for_memory else f"it {process.state}"
+    if health == "failing":
+        return reason or "it did not answer requests"
+    if health != "ok" and not http.healthy(instance.port):
+        return reason or "it did not answer its health check"
+    return None
+
+
+def _uncache(folder: Path) -> None:
+    """Stands in for dropping the page cache, which needs root: most of it is weights."""
+    for path in folder.glob("hub/*/blobs/*"):
+        with suppress(OSError), path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

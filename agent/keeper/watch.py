@@ -1,0 +1,72 @@
+"""The keeper's resident loop. It judges nothing: once the host no longer looks as `mend` left it, it runs `mend`."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import subprocess
+import time
+from typing import Any
+
+from agent.keeper.guard import PID, command, log
+
+POLL_SECONDS = 2
+ANSWER_SECONDS = 5
+RETRY_SECONDS = 10
+MEND_SECONDS = 4 * 3600  # going back to an earlier release may start every lane
+
+
+def watch() -> None:
+    os.set_blocking(1, False)
+    orders: dict[str, Any] = {}
+    due = 0.0
+    while os.path.exists(PID):
+        _beat()
+        if time.monotonic() >= due or (orders and not _is_as_left(orders)):
+            orders = _mend()
+            due = time.monotonic() + orders.get("again_in", RETRY_SECONDS)
+        time.sleep(max(0, min(POLL_SECONDS, due - time.monotonic())))
+
+
+def _beat() -> None:
+    try:
+        os.write(1, b".")
+    except BlockingIOError:
+        pass  # the guard is frozen, which stops nothing
+    except BrokenPipeError:
+        log("The keeper's guard died, and starts again.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        os.execv(command("guard")[0], command("guard"))
+
+
+def _is_as_left(orders: dict[str, Any]) -> bool:
+    request = f"GET /status HTTP/1.0\r\nHost: 127.0.0.1\r\nX-Lobes-Probe: true\r\nX-Api-Key: {orders['key']}\r\n\r\n"
+    try:
+        if os.stat(orders["state"]).st_mtime_ns != orders["written"]:
+            return False
+        if orders["daemon"]:
+            os.stat(f"/proc/{orders['daemon']}/cwd")
+        if orders["port"] is None:
+            return True
+        with socket.socket() as link:  # `urllib` would double this process's memory
+            link.settimeout(ANSWER_SECONDS)
+            link.connect((b"127.0.0.1", orders["port"]))
+            link.sendall(request.encode())
+            status = json.loads(link.makefile("rb").read().partition(b"\r\n\r\n")[2])
+        return set(orders["healthy"]) <= {each["lane"] for each in status["backends"] if each["health"] == "ok"}
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def _mend() -> dict[str, Any]:
+    """Returns what to watch, and when to ask again at the latest. That is nothing if `mend` itself failed."""
+    deadline = time.monotonic() + MEND_SECONDS
+    with subprocess.Popen(command("mend"), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as mend:
+        while time.monotonic() < deadline:
+            try:
+                return dict(json.loads(mend.communicate(timeout=POLL_SECONDS)[0] or "{}"))
+            except subprocess.TimeoutExpired:
+                _beat()
+        mend.kill()
+    return {}

@@ -1,0 +1,80 @@
+"""The keys and `.env` of a host on their way through a rollout: staged, loaded in three moves, or put back."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+
+from agent.deployment import Deployment
+from agent.files import ENV, INCOMING, KEYS, LANE_KEYS, SECRETS, UNDO, read, write
+from contract.keys import Keys
+from contract.stored import dump
+
+
+def staged(deployment: Deployment) -> Keys:
+    return deployment.open(Keys, f"{INCOMING}/{KEYS}") or deployment.keys()
+
+
+def hub_token(deployment: Deployment) -> str | None:
+    lines = (read(deployment.root / INCOMING / ENV) or b"").decode().splitlines()
+    return next((line.partition("=")[2].strip('"') for line in lines if line.startswith("HF_TOKEN=")), None)
+
+
+def remember(deployment: Deployment) -> None:
+    """Keep the secrets that are live, for a deploy that fails, and each adopted server's key, for a rollback."""
+    _copy(deployment, ".", UNDO)
+    if catalog := deployment.in_force():
+        keys = deployment.keys().lanes
+        by_url = {lane.url: keys.get(name, "") for name, lane in catalog.lanes.items() if lane.adopted}
+        _save_by_url(deployment, _by_url(deployment) | by_url)
+
+
+def stage_for_return(deployment: Deployment, release: str) -> None:
+    """An earlier release gets today's keys, except that an adopted server is sent only the key that was its own."""
+    keys, by_url = staged(deployment), _by_url(deployment)
+    adopted = {name: lane.url for name, lane in deployment.catalog(release).lanes.items() if lane.adopted}
+    lanes = {name: key for name, url in adopted.items() if (key := by_url.get(url, keys.lanes.get(name)))}
+    write(deployment.root / INCOMING / KEYS, dump(replace(keys, lanes=lanes)), private=True)
+
+
+def stage_undo(deployment: Deployment) -> None:
+    _copy(deployment, UNDO, INCOMING)
+
+
+def in_transit(deployment: Deployment, release: str, routed: bool) -> Keys:
+    """Until the end of a rollout, accept the old key too. Send a peer its new one only once every peer accepts it."""
+    held, keys = deployment.keys(), staged(deployment)
+    adopted = {name for name, lane in deployment.catalog(release).lanes.items() if lane.adopted}
+    return replace(
+        keys,
+        own=tuple(dict.fromkeys([*keys.own, *held.own])) if keys.own else (),
+        peers=held.peers | keys.peers if routed else keys.peers | held.peers,
+        lanes={name: key for name, key in held.lanes.items() if name not in adopted} | keys.lanes,
+    )
+
+
+def load_env(deployment: Deployment) -> bool:
+    content = read(deployment.root / INCOMING / ENV)
+    return content is not None and write(deployment.root / ENV, content, private=True)
+
+
+def forget(deployment: Deployment) -> None:
+    """Leave no secret on the host that no stored release can use."""
+    for folder in (INCOMING, UNDO):
+        shutil.rmtree(deployment.root / folder, ignore_errors=True)
+    urls = {lane.url for release in deployment.releases() for lane in deployment.catalog(release.id).lanes.values()}
+    _save_by_url(deployment, {url: key for url, key in _by_url(deployment).items() if url in urls})
+
+
+def _by_url(deployment: Deployment) -> dict[str, str]:
+    return (deployment.open(Keys, LANE_KEYS) or Keys()).lanes
+
+
+def _save_by_url(deployment: Deployment, keys: dict[str, str]) -> None:
+    write(deployment.root / LANE_KEYS, dump(Keys(lanes=keys)), private=True)
+
+
+def _copy(deployment: Deployment, source: str, target: str) -> None:
+    for name in SECRETS:
+        if (content := read(deployment.root / source / name)) is not None:
+            write(deployment.root / target / name, content, private=True)

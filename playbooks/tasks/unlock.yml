@@ -1,0 +1,3 @@
+---
+- name: Other runs may change the host
+  lobes_host: {step: unlock, dir: "{{ plan.dir }}"}

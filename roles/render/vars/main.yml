@@ -1,0 +1,2 @@
+---
+render_templates: "{{ playbook_dir }}/../templates"

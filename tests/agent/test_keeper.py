@@ -1,0 +1,138 @@
+"""The keeper, as its real processes."""
+
+from dataclasses import replace
+
+from agent import lifecycle
+from agent.files import LEASE
+from agent.keeper import guard
+from contract.state import Trouble
+from tests.support.mesh import eventually
+
+PATIENCE = 120
+
+
+def comes_back(box, lane, starts):
+    eventually(lambda: len(box.starts(lane)) >= starts and box.says(lane), PATIENCE)
+    assert len(box.starts(lane)) == starts
+
+
+def power_cut(box):
+    box.stop_keeper()
+    for process in box.processes():
+        process.kill()
+    eventually(lambda: not box.processes())
+    (box.root / LEASE).unlink(missing_ok=True)
+    state = box.deployment.state()
+    box.deployment.save(replace(state, held=state.held and replace(state.held, boot="an earlier boot")))
+
+
+def test_a_killed_lane_comes_back_and_status_says_why_and_how_often(box):
+    box.deploy()
+    for restarts in (1, 2):
+        box.running("coder")[0].kill()
+        comes_back(box, "coder", 1 + restarts)
+        assert box.backends()["coder"]["restarts"] == restarts
+    assert "coder: it exited" in (box.root / guard.LOG).read_text()
+
+
+def test_a_frozen_lane_is_killed_and_replaced(box):
+    box.vars["lobes_gateway"]["connect_timeout"] = 1
+    [frozen] = box.deploy().running("coder")
+    frozen.suspend()
+    eventually(lambda: frozen not in box.running("coder"), PATIENCE)
+    comes_back(box, "coder", 2)
+
+
+def test_a_lane_that_cannot_start_is_crashed_between_tries_and_keeps_no_other_down(box):
+    box.lane("other")
+    box.deploy()
+    (box.folder / "coder.die").write_text("The weights are damaged.")
+    for lane in ("coder", "other"):
+        box.running(lane)[0].kill()
+    comes_back(box, "other", 2)
+    eventually(lambda: box.deployment.state().troubles["coder"].streak >= 3, PATIENCE)
+    eventually(lambda: box.backends()["coder"]["health"] == "crashed")
+    assert "died while starting" in box.backends()["coder"]["reason"]
+
+    with box.deployment.locked():
+        state = box.deployment.state()
+        box.deployment.save(replace(state, troubles={"coder": replace(state.troubles["coder"], streak=8)}))
+    (box.folder / "coder.die").unlink()
+    assert box.deploy().says("coder") == "coder"
+    assert box.deployment.state().troubles.get("coder", Trouble()) == Trouble()
+
+
+def test_a_frozen_gateway_is_replaced_and_the_lanes_run_on(box):
+    [frozen] = box.deploy().processes("-m gateway")
+    frozen.suspend()
+    eventually(lambda: frozen not in box.processes(), PATIENCE)
+    comes_back(box, "coder", 1)
+
+
+def test_after_supervisord_dies_all_runs_under_a_new_one(box):
+    [old] = box.deploy().processes("supervisord")
+    old.kill()
+
+    def supervised():
+        parents = {process.ppid() for process in (*box.processes("-m gateway"), *box.running("coder"))}
+        return parents == {process.pid for process in box.processes("supervisord")} != {old.pid}
+
+    eventually(supervised, PATIENCE)
+    comes_back(box, "coder", 2)
+
+
+def test_either_process_of_the_keeper_brings_the_other_back(box):
+    box.deploy()
+    for verb in ("watch", "guard"):
+        [victim] = eventually(lambda verb=verb: box.processes(f"agent {verb}"))
+        victim.kill()
+        eventually(lambda verb=verb, victim=victim: set(box.processes(f"agent {verb}")) - {victim}, PATIENCE)
+    box.running("coder")[0].kill()
+    comes_back(box, "coder", 2)
+    assert len(box.processes("agent guard")) == 1
+
+
+def test_a_boot_starts_the_lanes_in_order_but_no_stopped_one_and_counts_no_crash(box):
+    for lane in ("second", "stopped"):
+        box.lane(lane)
+    box.deploy().step("lock")
+    box.step("switch", lane="stopped", up=False)
+    box.step("unlock")
+    lifecycle.halt(box.deployment)
+    assert box.processes() == []
+
+    lifecycle.boot(box.deployment)
+    for lane in ("coder", "second"):
+        comes_back(box, lane, 2)
+    log = (box.root / guard.LOG).read_text()
+    assert log.index("coder is up") < log.index("second is up")
+    assert {lane: (each["health"], each["restarts"]) for lane, each in box.backends().items()} == {
+        "coder": ("ok", 0),
+        "second": ("ok", 0),
+        "stopped": ("stopped", 0),
+    }
+
+
+def test_a_boot_after_a_power_cut_in_mid_deploy_starts_the_last_verified_release(box):
+    verified = box.deploy().deployment.live().id
+    box.lane("coder", "new")
+    box.lane("added")
+    box.vars["lobes_client_keys"] = {"new": "new-key"}
+    release = box.stage()
+    box.open_release(release)
+    box.start_lane(release, "coder")
+    box.start_lane(release, "added", ["make_room", "start"])
+    power_cut(box)
+
+    lifecycle.boot(box.deployment)
+    assert eventually(lambda: box.says("coder"), PATIENCE) == "coder"
+    assert (box.deployment.live().id, list(box.backends()), box.running("added")) == (verified, ["coder"], [])
+    assert box.chat("coder", headers={"Authorization": "Bearer new-key"}).status == 401
+
+
+def test_down_stops_all_though_supervisord_is_dead_and_a_boot_then_starts_nothing(box):
+    box.deploy().stop_keeper()
+    box.processes("supervisord")[0].kill()
+    assert box.step("down")["msg"] in ("stop gateway, coder", "stop coder, gateway")
+    lifecycle.boot(box.deployment)
+    assert box.processes() == []
