@@ -1,6 +1,6 @@
 """Writes the GGUF files and LoRA adapters that the real engines are tested with: `make_models.py FOLDER`.
 
-It runs in vLLM's virtualenv, which has the libraries. The models come from the hub, as safetensors.
+It runs in a virtualenv of its own. The models come from the hub, as safetensors.
 """
 
 import json
@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import gguf
+import ml_dtypes  # noqa: F401 (it gives numpy bfloat16)
 import numpy as np
 from huggingface_hub import snapshot_download
-from safetensors.numpy import save_file
-from safetensors.torch import load_file
+from safetensors.numpy import load_file, save_file
 
 RANK, ALPHA = 8, 16
+SHRINK = 2  # the projector sees images this many times narrower, to be quick. At 4 it no longer tells colours.
 
 
 class Source:
@@ -29,7 +30,7 @@ class Source:
 
     def tensors(self, prefix: str = "") -> dict[str, np.ndarray]:
         stored = load_file(self.folder / "model.safetensors")
-        return {name.removeprefix(prefix): value.float().numpy() for name, value in stored.items()}
+        return {name.removeprefix(prefix): value.astype(np.float32) for name, value in stored.items()}
 
 
 @contextmanager
@@ -43,12 +44,12 @@ def writing(path: Path, architecture: str) -> Iterator[gguf.GGUFWriter]:
 
 
 def add_tensors(writer: gguf.GGUFWriter, kind: gguf.MODEL_ARCH, layers: int, tensors: dict[str, np.ndarray]) -> None:
-    """Adds those that a model of this kind has. llama.cpp multiplies by halves, but only adds whole floats."""
+    """Adds those that a model of this kind has. Small models stay float32, which a CPU multiplies much faster."""
     names = gguf.get_tensor_name_map(kind, layers)
     for original, tensor in tensors.items():
         if name := names.get_name(original, try_suffixes=(".weight", ".bias")):
-            multiplied = tensor.ndim == 2 and not any(word in name for word in ("position", "token_types"))
-            writer.add_tensor(name, tensor.astype(np.float16) if multiplied else tensor)
+            halved = kind == gguf.MODEL_ARCH.LLAMA and tensor.ndim == 2
+            writer.add_tensor(name, tensor.astype(np.float16) if halved else tensor)
 
 
 def add_sizes(writer: gguf.GGUFWriter, config: dict) -> None:
@@ -91,13 +92,17 @@ def llama(source: Source, path: Path) -> None:
 def projector(source: Source, path: Path) -> None:
     config = source.config["vision_config"]
     tensors = {name: value for name, value in source.tensors().items() if "vision" in name or "connector" in name}
+    pixels, side = config["image_size"] // SHRINK, config["image_size"] // config["patch_size"]
+    positions = "model.vision_model.embeddings.position_embedding.weight"
+    grid = tensors[positions].reshape(side, side, -1)
+    tensors[positions] = grid[::SHRINK, ::SHRINK].reshape(-1, config["hidden_size"])
     with writing(path, "clip") as writer:
         writer.add_clip_has_vision_encoder(True)
         writer.add_clip_projector_type(gguf.VisionProjectorType.IDEFICS3)
         writer.add_vision_projection_dim(source.config["text_config"]["hidden_size"])
         writer.add_vision_projector_scale_factor(source.config["scale_factor"])
-        writer.add_vision_image_size(config["image_size"])
-        writer.add_vision_preproc_image_size(config["image_size"])  # one tile an image, to be quick
+        writer.add_vision_image_size(pixels)
+        writer.add_vision_preproc_image_size(pixels)
         writer.add_vision_patch_size(config["patch_size"])
         writer.add_vision_embedding_length(config["hidden_size"])
         writer.add_vision_head_count(config["num_attention_heads"])
