@@ -1,0 +1,77 @@
+"""lobes deploys a real llama-server."""
+
+import base64
+import struct
+import zlib
+
+import pytest
+
+from tests.engines.every_engine import CONTEXT, Box, EveryEngine
+from tests.support import real_engines
+from tests.support.hub import Hub
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def box(tmp_path_factory):
+    server, models, folder = real_engines.llama_server(), real_engines.models(), tmp_path_factory.mktemp("llama")
+    splitter = server.with_name("llama-gguf-split")
+    real_engines.run(splitter, "--split-max-size", "200M", models / "chat.gguf", folder / "chat-F16")
+    parts = {f"F16/{part.name}": part for part in folder.glob("chat-F16-*.gguf")}
+    assert len(parts) == 2
+
+    def lane(model, *args, context=CONTEXT, **more):
+        # Its threads spin while they wait for each other, which is ruinous on shared cores.
+        return {"model": str(model), "context": context, "args": ["--threads=1", *args], **more}
+
+    lanes = {
+        "cortex": lane("acme/chat-GGUF:f16", "--parallel=1"),
+        "senses": lane("acme/vision-GGUF"),
+        "embedder": lane(models / "embed.gguf", context=256),
+        "reranker": lane(models / "rerank.gguf"),
+        "coder": lane(models / "chat.gguf", task="generate", adapters={"noisy": str(models / "adapter.gguf")}),
+        "eyes": lane(models / "vision.gguf", task="generate", projector=str(models / "projector.gguf")),
+    }
+    # Tests that run beside these keep to lower ports.
+    box = Box(folder, lanes, lobes_programs={"llama.cpp": str(server)}, lobes_lane_port=30000)
+    with Hub() as hub:
+        hub.publish("acme/chat-GGUF", {"chat-Q4_K_M.gguf": b"not this one", **parts})
+        hub.publish(
+            "acme/vision-GGUF", {"v-F16.gguf": models / "vision.gguf", "mmproj.gguf": models / "projector.gguf"}
+        )
+        with box.deployed(HF_ENDPOINT=hub.url):
+            yield box
+
+
+def picture(colour):
+    """A PNG of one colour."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header, rows = struct.pack(">IIBBBBB", 64, 64, 8, 2, 0, 0, 0), (b"\0" + bytes(colour) * 64) * 64
+    png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(png).decode()}"}}
+
+
+class TestLlamaCpp(EveryEngine):
+    engine = "llama.cpp"
+    has_cache_gauge = False
+
+    def test_only_the_named_quantization_was_fetched(self, box):
+        fetched = sorted(path.name for path in box.weights.glob("hub/*chat*/snapshots/**/*.gguf"))
+        assert fetched == ["chat-F16-00001-of-00002.gguf", "chat-F16-00002-of-00002.gguf"]
+
+    def test_an_adapter_changes_the_answer_and_leaves_its_base_alone(self, box):
+        plain = pytest.approx(box.confidence("cortex"), abs=0.02)
+        assert box.confidence("coder") == plain
+        assert box.confidence("noisy") != plain
+        assert box.confidence("coder") == plain
+
+    @pytest.mark.parametrize(
+        ("lane", "colour", "word"), [("eyes", (255, 0, 0), "red"), ("senses", (0, 0, 255), "blue")]
+    )
+    def test_a_projector_of_the_owners_or_from_the_hub_lets_a_model_see(self, box, lane, colour, word):
+        content = [picture(colour), {"type": "text", "text": "What color is this image?"}]
+        assert word in box.ask(lane, [{"role": "user", "content": content}], max_tokens=16).choices[0].message.content

@@ -1,0 +1,65 @@
+"""lobes deploys a real vLLM, built for a CPU."""
+
+import json
+
+import pytest
+
+from tests.engines.every_engine import CHAT_MODEL, CONTEXT, DOCUMENTS, QUESTION, Box, EveryEngine
+from tests.support import real_engines
+
+pytestmark = pytest.mark.slow
+
+ENV = {
+    "HF_HUB_OFFLINE": "1",  # so it can load only what lobes fetched
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",  # its threads spin while they wait for each other, which is ruinous on shared cores
+}
+
+
+@pytest.fixture(scope="module")
+def box(tmp_path_factory):
+    program, adapters = real_engines.vllm(), {"noisy": str(real_engines.models() / "adapter")}
+
+    def lane(*args, **more):
+        return {"engine": "vllm", "env": ENV, "args": ["--enforce-eager", "--dtype=float32", *args], **more}
+
+    lanes = {
+        "cortex": lane("--max-num-seqs=1", model=CHAT_MODEL, context=CONTEXT, tool_parser="hermes", adapters=adapters),
+        "embedder": lane(),
+        "reranker": lane(),
+    }
+    # Tests that run beside these keep to lower ports.
+    box = Box(tmp_path_factory.mktemp("vllm"), lanes, lobes_programs={"vllm": str(program)}, lobes_lane_port=30100)
+    with box.deployed():
+        yield box
+
+
+class TestVllm(EveryEngine):
+    engine = "vllm"
+    has_cache_gauge = True
+
+    def test_a_forced_tool_call(self, box):
+        city = {"type": "string", "enum": ["Paris", "Rome"]}
+        parameters = {
+            "type": "object",
+            "properties": {"city": city},
+            "required": ["city"],
+            "additionalProperties": False,
+        }
+        tool = {"type": "function", "function": {"name": "visit", "parameters": parameters}}
+        choice = {"type": "function", "function": {"name": "visit"}}
+        [call] = box.ask("cortex", tools=[tool], tool_choice=choice, max_tokens=64).choices[0].message.tool_calls
+        assert call.function.name == "visit"
+        assert json.loads(call.function.arguments)["city"] in city["enum"]
+
+    def test_score(self, box):
+        reply = box.post("/v1/score", {"model": "reranker", "text_1": QUESTION, "text_2": DOCUMENTS})
+        unrelated, answer = (entry["score"] for entry in reply.json["data"])
+        assert unrelated < answer
+
+    def test_an_adapter_changes_the_answer_and_leaves_its_base_alone(self, box):
+        plain = pytest.approx(box.confidence("cortex"), abs=0.02)
+        assert box.confidence("noisy") != plain
+        assert box.confidence("cortex") == plain
+        assert box.ask("noisy").model == "noisy"
