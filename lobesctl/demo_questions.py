@@ -1,16 +1,15 @@
 """The demo's questions: one real request to each role, as any client would send it."""
 
 import base64
-import json
 import math
 import re
 import struct
 import zlib
 from pathlib import Path
-from typing import Any
 
 from agent import http
-from agent.verify import ANSWER_SECONDS, multipart
+from agent.verify import ANSWER_SECONDS
+from contract import samples
 from lobesctl.errors import Failure
 
 QUESTION = "What is the capital of France?"
@@ -34,7 +33,7 @@ class Questions:
         return f"{question} (a red square)", self._chat("senses", content)
 
     def embedder(self) -> tuple[str, str]:
-        reply = self._json("/v1/embeddings", model="embedder", input=["cat", "kitten", "invoice"]).json()
+        reply = self._send(samples.embed("embedder", ["cat", "kitten", "invoice"])).json()
         cat, kitten, invoice = (entry["embedding"] for entry in reply["data"])
         answer = (
             f"{len(cat)} dimensions; cat-kitten {_cosine(cat, kitten):.2f}, cat-invoice {_cosine(cat, invoice):.2f}"
@@ -42,32 +41,28 @@ class Questions:
         return "How alike are cat, kitten and invoice?", answer
 
     def reranker(self) -> tuple[str, str]:
-        best = self._json("/v1/rerank", model="reranker", query=QUESTION, documents=DOCUMENTS).json()["results"][0]
+        best = self._send(samples.rerank("reranker", QUESTION, DOCUMENTS)).json()["results"][0]
         answer = f"{DOCUMENTS[best['index']]} ({best['relevance_score']:.2f})"
         return f"Which of {len(DOCUMENTS)} documents answers: {QUESTION}", answer
 
     def tts(self) -> tuple[str, str]:
-        self.recording.write_bytes(self._json("/v1/audio/speech", model="tts", input=SENTENCE).body)
+        self.recording.write_bytes(self._send(samples.speak("tts", SENTENCE)).body)
         return f"Say: {SENTENCE}", str(self.recording)
 
     def stt(self) -> tuple[str, str]:
-        reply = self._post("/v1/audio/transcriptions", *multipart(self.recording.read_bytes()))
+        reply = self._send(samples.transcribe("stt", self.recording.read_bytes()))
         return f"What is said in {self.recording.name}?", reply.json()["text"].strip()
 
     def _chat(self, role: str, content: object) -> str:
-        messages = [{"role": "user", "content": content}]
-        reply = self._json("/v1/chat/completions", model=role, messages=messages, max_tokens=32, temperature=0)
+        reply = self._send(samples.chat(role, content, max_tokens=32, temperature=0))
         return first_sentence(reply.json()["choices"][0]["message"]["content"])
 
-    def _json(self, path: str, **body: Any) -> http.Reply:
-        return self._post(path, json.dumps(body).encode(), "application/json")
-
-    def _post(self, path: str, body: bytes, content_type: str) -> http.Reply:
+    def _send(self, sample: samples.Sample) -> http.Reply:
         # Loading models onto a small machine is itself the pressure that would shed these requests.
-        headers = {"Content-Type": content_type, "X-Lobes-Override": "true"}
-        reply = http.request(self.url + path, self.key, body, headers, ANSWER_SECONDS)
+        headers = {"Content-Type": sample.content_type, "X-Lobes-Override": "true"}
+        reply = http.request(self.url + sample.path, self.key, sample.body, headers, ANSWER_SECONDS)
         if reply.status != 200:
-            raise Failure(f"{self.url}{path} gave {reply}")
+            raise Failure(f"{self.url}{sample.path} gave {reply}")
         return reply
 
 

@@ -12,18 +12,16 @@ from typing import Any
 import msgspec
 import requests
 
-from agent.files import SAMPLE
+from contract import samples
+from contract.samples import SENTENCE, Sample
 from lobesctl.errors import Failure
 from lobesctl.gateways import Gateway
-from lobesctl.project import PACKAGES
 
 Figures = dict[str, float | None]
 
-CHAT = "/v1/chat/completions"
 DECODE_TOKENS = 64
 PREFILL_TOKENS = 1024
 BATCH_SIZE = 16
-SENTENCE = "The old lighthouse keeper climbed the stairs at dusk and lit the lamp."  # sample.wav: piper says it
 TOKENS_A_SENTENCE = 16
 
 
@@ -64,16 +62,17 @@ class Subject:
     timeout: float
 
     @contextmanager
-    def post(self, path: str, **body: Any) -> Iterator[requests.Response]:
+    def post(self, sample: Sample) -> Iterator[requests.Response]:
         # The override gets figures from a host under pressure too, which is when an operator wants them.
-        with self.gateway.request("POST", path, {"X-Lobes-Override": "true"}, self.timeout, **body) as reply:
+        headers = {"Content-Type": sample.content_type, "X-Lobes-Override": "true"}
+        with self.gateway.request("POST", sample.path, headers, self.timeout, data=sample.body) as reply:
             if reply.headers.get("X-Lobes-Tier-Reason") == "fallback":
                 raise Failure("another lane answered in its place. `lobesctl doctor` says why.")
             yield reply
 
-    def timed(self, path: str, **body: Any) -> tuple[float, bytes]:
+    def timed(self, sample: Sample) -> tuple[float, bytes]:
         start = perf_counter()
-        with self.post(path, **body) as reply:
+        with self.post(sample) as reply:
             content = reply.content
             return perf_counter() - start, content
 
@@ -83,21 +82,16 @@ def fresh(text: str) -> str:
     return f"{secrets.token_hex(4)} {text}"
 
 
-def chat(subject: Subject, prompt: str, max_tokens: int) -> dict[str, Any]:
-    return {
-        "model": subject.name,
-        "messages": [{"role": "user", "content": fresh(prompt)}],
-        "max_tokens": max_tokens,
-        "chat_template_kwargs": {"enable_thinking": False},
-    }
+def chat(subject: Subject, prompt: str, max_tokens: int, **options: object) -> Sample:
+    return samples.chat(subject.name, fresh(prompt), max_tokens=max_tokens, **samples.NO_THINKING, **options)
 
 
 def decode(subject: Subject, tokens: int = DECODE_TOKENS) -> Figures:
-    body = chat(subject, "Write a long story about a lighthouse.", tokens)
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    prompt = "Write a long story about a lighthouse."
+    sample = chat(subject, prompt, tokens, stream=True, stream_options={"include_usage": True})
     arrivals, usage = [], None
     start = perf_counter()
-    with subject.post(CHAT, json=body) as reply:
+    with subject.post(sample) as reply:
         for line in reply.iter_lines():
             data = line.removeprefix(b"data:").strip()
             if not line.startswith(b"data:") or data == b"[DONE]":
@@ -118,7 +112,7 @@ def decode(subject: Subject, tokens: int = DECODE_TOKENS) -> Figures:
 
 def prefill(subject: Subject) -> Figures:
     sentences = min(PREFILL_TOKENS, subject.context // 2 or PREFILL_TOKENS) // TOKENS_A_SENTENCE
-    seconds, content = subject.timed(CHAT, json=chat(subject, " ".join([SENTENCE] * sentences), 1))
+    seconds, content = subject.timed(chat(subject, " ".join([SENTENCE] * sentences), 1))
     usage = msgspec.json.decode(content, type=Completion).usage
     return {"prefill_tps": usage.prompt_tokens / seconds if usage else None}
 
@@ -131,18 +125,21 @@ def wake(subject: Subject) -> Figures:
     return decode(subject, tokens=8)
 
 
-def pool(subject: Subject, path: str, field: str, **more: str) -> Figures:
-    batch = [fresh(SENTENCE) for _ in range(BATCH_SIZE)]
-    seconds, _ = subject.timed(path, json={"model": subject.name, field: batch, **more})
+def batch() -> list[str]:
+    return [fresh(SENTENCE) for _ in range(BATCH_SIZE)]
+
+
+def pool(subject: Subject, sample: Sample) -> Figures:
+    seconds, _ = subject.timed(sample)
     return {"reqs_per_sec": 1 / seconds, "docs_per_sec": BATCH_SIZE / seconds, "latency_ms": seconds * 1000}
 
 
 def embed(subject: Subject) -> Figures:
-    return pool(subject, "/v1/embeddings", "input")
+    return pool(subject, samples.embed(subject.name, batch()))
 
 
 def rerank(subject: Subject) -> Figures:
-    return pool(subject, "/v1/rerank", "documents", query=fresh("Who lit the lamp?"))
+    return pool(subject, samples.rerank(subject.name, fresh("Who lit the lamp?"), batch()))
 
 
 def against_real_time(seconds: float, sound: bytes) -> Figures:
@@ -155,11 +152,10 @@ def against_real_time(seconds: float, sound: bytes) -> Figures:
 
 
 def transcribe(subject: Subject) -> Figures:
-    # Real speech: a recogniser has nothing to decode in a tone, and would look faster than it is.
-    sound = (PACKAGES / SAMPLE).read_bytes()
-    seconds, _ = subject.timed("/v1/audio/transcriptions", files={"file": ("sample.wav", sound, "audio/wav")})
+    sound = samples.recording()
+    seconds, _ = subject.timed(samples.transcribe(subject.name, sound))
     return against_real_time(seconds, sound)
 
 
 def speak(subject: Subject) -> Figures:
-    return against_real_time(*subject.timed("/v1/audio/speech", json={"input": SENTENCE}))
+    return against_real_time(*subject.timed(samples.speak(subject.name, SENTENCE)))

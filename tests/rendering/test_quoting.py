@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import jinja2
-from agent.native import Native
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from agent.runtimes.native import Native
 from contract.keys import Keys
 from lobesctl.project import ROOT
 from lobesctl.rendering.release import render_release, secret_files
@@ -68,7 +68,8 @@ def test_through_supervisord(tmp_path_factory, texts, name):
         (folder / made).mkdir()
     runtime = Native(folder, release.supervisor)
     try:
-        runtime.start(release.lanes["cortex"])
+        cortex = release.lanes["cortex"]
+        runtime.start((folder / "supervisord.conf").read_text(), cortex, cortex.name, cortex.port)
         eventually((folder / "echo.json").exists)
     finally:
         runtime.shut_down(purge=True)
