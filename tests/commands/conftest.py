@@ -3,22 +3,21 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import yaml
-from agent.runtimes.native import Native
-from agent.files import write
-from tests.support.box import lend_environments, script
-from dataclasses import asdict
-import shutil
 
 from agent.deployment import Deployment
+from agent.files import write
+from agent.runtimes.native import Native
 from lobesctl.fleet import Fleet
 from lobesctl.inventory import Inventory
 from lobesctl.playbook_inputs import render_folders
 from tests.support import fake_engine
+from tests.support.box import lend_environments, script
 from tests.support.mesh import Host, Mesh, eventually, free_port
 
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory."

@@ -1,8 +1,5 @@
-import subprocess
 import sys
-from pathlib import Path
 
-import msgspec
 import pytest
 
 from agent import hardware

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
+from lobesctl.project import ROOT
 from tests.support.box import Box, lend_environments, no_request_fails
 from tests.support.commands import SCRIPT, environment
-from lobesctl.project import ROOT
 from tests.support.hub import Hub
 from tests.support.mesh import eventually
 

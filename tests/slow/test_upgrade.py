@@ -35,7 +35,9 @@ def first_release(tmp_path):
 
     def python(code, *arguments):
         command, variables = [sys.executable, "-c", code, *map(os.fspath, arguments)], environment(PYTHONPATH=source)
-        done = subprocess.run(command, cwd=source, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=source, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -47,7 +49,12 @@ def test_an_upgrade_and_its_rollback_fail_no_request_and_restart_no_lane(tmp_pat
         del box.vars["lobes_programs"]
         box.inventory.write_text(yaml.safe_dump({"lobes": {"hosts": {"box": box.vars}}}))
         virtualenv = box.root / first_release(VIRTUALENV_OF_LANES, box.inventory).strip()
-        for name, text in {"bin/python3": ENGINE, "bin/transformers": ENGINE, "bin/hf": "#!/bin/sh\n", "complete": ""}.items():
+        for name, text in {
+            "bin/python3": ENGINE,
+            "bin/transformers": ENGINE,
+            "bin/hf": "#!/bin/sh\n",
+            "complete": "",
+        }.items():
             script(virtualenv / name, text)
         (box.root / "releases").mkdir()
         lobesctl = "from lobesctl.cli import main; main()"
