@@ -70,12 +70,12 @@ def test_a_frozen_gateway_is_replaced_and_the_lanes_run_on(box):
 
 
 def test_after_supervisord_dies_all_runs_under_a_new_one(box):
-    [old] = box.deploy().processes("supervisord")
+    [old] = box.deploy().processes("supervisor.supervisord")
     old.kill()
 
     def supervised():
         parents = {process.ppid() for process in (*box.processes("-m gateway"), *box.running("coder"))}
-        return parents == {process.pid for process in box.processes("supervisord")} != {old.pid}
+        return parents == {process.pid for process in box.processes("supervisor.supervisord")} != {old.pid}
 
     eventually(supervised, PATIENCE)
     comes_back(box, "coder", 2)
@@ -132,7 +132,7 @@ def test_a_boot_after_a_power_cut_in_mid_deploy_starts_the_last_verified_release
 
 def test_down_stops_all_though_supervisord_is_dead_and_a_boot_then_starts_nothing(box):
     box.deploy().stop_keeper()
-    box.processes("supervisord")[0].kill()
+    box.processes("supervisor.supervisord")[0].kill()
     assert box.step("down")["msg"] in ("stop gateway, coder", "stop coder, gateway")
     lifecycle.boot(box.deployment)
     assert box.processes() == []
