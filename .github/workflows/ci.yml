@@ -24,6 +24,8 @@ jobs:
         target: [lint, test, test-slow, test-mesh]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # the tests of an upgrade deploy the first release
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -186,7 +186,7 @@ def _sickness(instance: Instance, process: Process | None, health: str, reason: 
         return "it ran out of memory" if process.killed_for_memory else f"it {process.state}"
     if health == "failing":
         return reason or "it did not answer requests"
-    if health != "ok" and not http.healthy(instance.port):
+    if health not in ("ok", "suspect") and not http.healthy(instance.port):
         return reason or "it did not answer its health check"
     return None
 

@@ -7,15 +7,14 @@ import sys
 import pytest
 import yaml
 
-from lobesctl.project import ROOT
 from tests.support import fake_engine
 from tests.support.box import Box, no_request_fails, script
 from tests.support.commands import environment
+from tests.support.first_release import unpack
 from tests.support.mesh import eventually
 
 pytestmark = pytest.mark.slow
 
-FIRST_RELEASE = "bf5ce72"
 ENGINE = f'#!/bin/sh\nexec {sys.executable} {fake_engine.__file__} "$@"\n'
 VIRTUALENV_OF_LANES = """
 import pathlib, sys, yaml
@@ -29,9 +28,7 @@ print(render_release(host, pathlib.Path("/nonexistent")).manifest.lanes["cortex"
 @pytest.fixture
 def first_release(tmp_path):
     """Runs Python with that release's source."""
-    (source := tmp_path / "first").mkdir()
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
+    source = unpack(tmp_path / "first")
 
     def python(code, *arguments):
         command, variables = [sys.executable, "-c", code, *map(os.fspath, arguments)], environment(PYTHONPATH=source)

@@ -3,15 +3,17 @@
 import contextlib
 import threading
 import time
-from collections import Counter
+from collections import Counter, namedtuple
 
 import httpx2
 
-from tests.support.testbed import eventually
+from tests.support.testbed import HOSTS, eventually
 
 ROLES = {"cortex", "senses", "embedder", "reranker", "stt", "tts"}
 TOKENS = 40  # what the inventory tells each generate lane to stream, over two seconds
 SLOW = {"FAKE_ENGINE": f"--tokens {TOKENS} --tps 20"}
+
+Lost = namedtuple("Lost", "sent how")
 
 
 def ask(client, role):
@@ -45,34 +47,37 @@ def wait_until_whole(testbed):
 
 
 @contextlib.contextmanager
-def steady_load(testbed, key, roles=("cortex", "senses", "embedder")):
-    """Keep a request for each role open at every gateway, without retries, and fail if a single one is lost."""
+def steady_load(testbed, key, roles=("cortex", "senses", "embedder"), hosts=HOSTS, may_lose=False):
+    """Keep a request for each role open at every gateway, without retries. Yields the list of those that are lost."""
     answered, lost, stop = Counter(), [], threading.Event()
 
     def keep_asking(host, role):
         with host.client(key) as client:
             while not stop.wait(0.1):
+                sent = time.monotonic()
                 try:
                     ask(client, role)
                 except Exception as error:
-                    lost.append(f"{time.strftime('%X')} {role} at {host.name}: {error!r} {error.__cause__ or ''}")
+                    how = f"{time.strftime('%X')} {role} at {host.name}: {error!r} {error.__cause__ or ''}"
+                    lost.append(Lost(sent, how))
                 answered[host, role] += 1
 
     def wait_for_a_new_request_from_each():
         before = answered.copy()
         eventually(lambda: all(answered[caller] >= before[caller] + 2 for caller in callers))
 
-    callers = [(host, role) for host in testbed for role in roles]
+    callers = [(testbed[name], role) for name in hosts for role in roles]
     threads = [threading.Thread(target=keep_asking, args=caller) for caller in callers]
     for thread in threads:
         thread.start()
     try:
         wait_for_a_new_request_from_each()
-        yield
+        yield lost
         wait_for_a_new_request_from_each()
     finally:
         stop.set()
         for thread in threads:
             thread.join()
-    assert not lost, f"{len(lost)} of {answered.total()} requests failed:\n" + "\n".join(lost[:20])
-    print(f"{answered.total()} requests, none lost")
+    report = "\n".join([f"{len(lost)} of {answered.total()} requests failed", *(each.how for each in lost[:20])])
+    assert may_lose or not lost, report
+    print(report)

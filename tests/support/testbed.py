@@ -64,6 +64,15 @@ class Host:
         found = json.loads(self.shell(f"docker inspect {' '.join(listed)} 2>/dev/null || true") or "[]")
         return {each["Config"]["Labels"]["lobes.lane"]: each for each in found}
 
+    def copies(self, lane):
+        return len(self.shell(f"docker ps --quiet --filter label=lobes.lane={lane}").split())
+
+    def state(self):
+        return json.loads(self.shell(f"cat {LOBES_DIR}/config/state.json"))
+
+    def release(self):
+        return json.loads(self.shell(f"cat {LOBES_DIR}/release.json"))["id"]
+
     def traces(self):
         """All that the host shows to someone who can list its processes or containers, or read its logs."""
         return self.shell(
@@ -80,6 +89,9 @@ class Host:
             return refusal.code, json.load(refusal)
         except OSError:
             return None, {}
+
+    def backends(self, key):
+        return {each["lane"]: each for each in self.get("/status", key)[1].get("backends", [])}
 
     def capabilities(self):
         return self.get("/capabilities")[1]

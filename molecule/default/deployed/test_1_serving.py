@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.load import ROLES, ask
-from tests.support.testbed import HOSTS, LOBES_DIR, eventually
+from tests.support.testbed import HOSTS, eventually
 
 LANES = {"spark": {"cortex", "embedder"}, "thor": {"cortex", "senses", "reranker"}, "orin": {"stt", "tts"}}
 
@@ -31,8 +31,7 @@ def test_no_lane_is_reachable_from_another_host(mesh):
         return caller.shell(f'python3 -c "{dial}"').strip() == "0"
 
     thor, spark = mesh["thor"], mesh["spark"]
-    lanes = json.loads(thor.shell(f"cat {LOBES_DIR}/config/catalog.json"))["lanes"]
-    ports = [int(lane["url"].rsplit(":", 1)[1]) for lane in lanes.values()]
+    ports = [instance["port"] for instance in thor.state()["instances"].values()]
     assert len(ports) == 3
     assert reachable(spark, thor.address, 8000)
     for port in ports:

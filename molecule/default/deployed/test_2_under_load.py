@@ -33,6 +33,19 @@ def test_a_replicated_role_changes_its_model_and_no_other_container_is_touched(m
     assert mesh.touched_since(before) == {("spark", "cortex"), ("thor", "cortex")}
 
 
+def test_the_only_copy_of_a_role_changes_its_model(mesh, key):
+    mesh.edit_lane("orin", "senses", model=NEW_MODEL)
+    before = mesh.container_ids()
+
+    with steady_load(mesh, key, roles=["senses"]):
+        output = mesh.deploy()
+
+    assert "replace senses side by side" in output
+    assert all(NEW_MODEL in ask(host.client(key), "senses")[1] for host in mesh)
+    assert mesh.touched_since(before) == {("orin", "senses")}
+    assert mesh["orin"].copies("senses") == 1
+
+
 def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
     def versions():
         return {host.get("/health")[1]["version"] for host in mesh}
@@ -47,8 +60,7 @@ def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
         assert versions() == old
 
     # Each old gateway leaves by itself, once its last caller has.
-    running = "docker ps --quiet --filter label=lobes.lane=gateway"
-    eventually(lambda: all(len(host.shell(running).split()) == 1 for host in mesh))
+    eventually(lambda: all(host.copies("gateway") == 1 for host in mesh))
     assert {lane for _, lane in mesh.touched_since(before)} == {"gateway"}
 
 

@@ -1,11 +1,43 @@
-"""Hosts that are off, come back, or have lost a container."""
+"""Hosts that are off, come back, or have lost a container or their Docker."""
 
+import time
 from datetime import datetime
 
-from tests.support.load import SLOW, ask, wait_until_whole
-from tests.support.testbed import changes, eventually
+from tests.support.load import SLOW, ask, steady_load, wait_until_whole
+from tests.support.testbed import LOBES_DIR, changes, eventually
 
 LOADING = {"FAKE_LOAD_SECONDS": "3"}
+
+
+def test_a_frozen_lane_loses_its_traffic_to_a_replica_and_is_restarted(mesh, key):
+    spark = mesh["spark"]
+    frozen = spark.containers()["cortex"]
+
+    with steady_load(mesh, key, roles=["cortex"], may_lose=True) as lost:
+        spark.shell(f"kill -STOP $(docker top {frozen['Id']} -o pid | tail -n +2)")
+        eventually(lambda: spark.backends(key)["cortex"]["health"] not in ("ok", "suspect"))
+        noticed = time.monotonic()
+        assert ask(spark.client(key), "cortex")[0]["X-Lobes-Proxied-By"] == mesh["thor"].origin
+        eventually(lambda: spark.backends(key)["cortex"]["restarts"] == 1)
+        eventually(lambda: spark.backends(key)["cortex"]["health"] == "ok")
+
+    assert [request for request in lost if request.sent > noticed] == []
+    assert len(lost) <= len(mesh.hosts)  # each gateway's caller had one request open
+    assert spark.containers()["cortex"]["State"]["StartedAt"] > frozen["State"]["StartedAt"]
+
+
+def test_a_restart_of_docker_heals_with_no_deploy(mesh, key):
+    thor = mesh["thor"]
+    before = {lane: each["State"]["StartedAt"] for lane, each in thor.containers().items()}
+
+    with steady_load(mesh, key, roles=["embedder"], hosts=["spark", "orin"]):
+        thor.shell("systemctl restart docker")
+        eventually(lambda: {each["health"] for each in thor.backends(key).values()} == {"ok"})
+
+    after = {lane: each["State"]["StartedAt"] for lane, each in thor.containers().items()}
+    assert all(after[lane] > before[lane] for lane in ("gateway", "cortex", "reranker"))
+    wait_until_whole(mesh)
+    ask(mesh["orin"].client(key), "reranker")
 
 
 def test_one_host_deploys_with_the_others_switched_off_and_they_come_back(mesh, key):
@@ -24,11 +56,14 @@ def test_one_host_deploys_with_the_others_switched_off_and_they_come_back(mesh, 
 
 def test_an_unreachable_host_is_named_while_the_others_are_mended_and_it_boots_in_order(mesh, key):
     spark, thor = mesh["spark"], mesh["thor"]
+    spark.shell(f"kill -KILL -$(cat {LOBES_DIR}/keeper.pid)")
     spark.shell(f"docker kill {spark.containers()['embedder']['Id']}")
     eventually(lambda: "embedder" not in spark.ready_roles())
 
     with mesh.switched_off("thor"):
-        assert '"code": "crashed"' in mesh.lobesctl("doctor", "--json", "-l", "spark", fails=True)
+        found = mesh.lobesctl("doctor", "--json", "-l", "spark", fails=True)
+        assert '"code": "crashed"' in found
+        assert '"code": "no_keeper"' in found
         assert "could not reach thor." in mesh.deploy(fails=True)
         ask(spark.client(key), "embedder")
 
