@@ -18,6 +18,7 @@ from agent.files import (
     OURS,
     RECORD,
     RELEASES,
+    SPARE_STATE,
     STATE,
     flocked,
     read,
@@ -117,11 +118,12 @@ class Deployment:
         return self.open(Keys, KEYS) or Keys()
 
     def state(self) -> State:
-        return self.open(State, STATE) or self._recovered()
+        return self.open(State, STATE) or self.open(State, SPARE_STATE) or self._recovered()
 
     def save(self, state: State, keys: Keys | None = None) -> bool:
         """Give the gateway's folder this state, with the live release's catalog. Returns whether anything changed."""
-        files = {self.root / STATE: dump(state)} | ({self.root / KEYS: dump(keys)} if keys else {})
+        files = dict.fromkeys((self.root / STATE, self.root / SPARE_STATE), dump(state))
+        files |= {self.root / KEYS: dump(keys)} if keys else {}
         if (live := self.live()) and sha256(self.stored(live.id) / CATALOG) == live.catalog_sha256:
             files[self.root / CATALOG] = (self.stored(live.id) / CATALOG).read_bytes()
             if live.version == 1:
@@ -149,7 +151,7 @@ class Deployment:
         return started is not None and version_1.is_same(lane, started, release)
 
     def _recovered(self) -> State:
-        """For a host that version 1 deployed, or whose state is damaged: each lane as the service file has it."""
+        """For a host that version 1 deployed, or that has lost its state: each lane as the service file has it."""
         marks = (self.open(Marks, MARKS) or Marks()).lanes
         if (live := self.live()) is None:
             return State(marks=marks)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from agent.deployment import Deployment
 from agent.errors import StepFailed
-from agent.files import LEASE, RECORD, RELEASES, flocked, is_flocked, write
+from agent.files import LEASE, LEASE_GUARD, RECORD, RELEASES, flocked, is_flocked, write
 from contract.lease import Holder, Lease
 from contract.release import Record
 from contract.stored import Json, dump
@@ -57,7 +57,10 @@ def lock(deployment: Deployment, holder: Holder, dead: Holder | None) -> Json:
         return {"changed": False}  # preflight names this, with all else that is wrong
     (deployment.root / RECORD).touch()  # from here on the folder counts as ours
     with _alone(deployment):
-        if (lease := current(deployment)) and lease.holder not in (holder, dead):
+        lease = deployment.open(Lease, LEASE)
+        # A live run may wait for hours on other hosts. Its own controller can see that it lives, so needs no expiry.
+        watched = lease and lease.holder.machine == holder.machine and lease.boot == this_boot()
+        if lease and lease.holder not in (holder, dead) and (watched or current(deployment)):
             raise Locked(lease)
         if deployment.open(Record, RECORD) is None:
             deployment.save_record(Record())
@@ -96,7 +99,7 @@ def _renew(deployment: Deployment, holder: Holder) -> None:
 @contextmanager
 def _alone(deployment: Deployment) -> Iterator[None]:
     """The lease's own file is replaced by each write, so it cannot carry the lock on those writes."""
-    guard = (deployment.root / LEASE).with_suffix(".lock")
+    guard = deployment.root / LEASE_GUARD
     if not guard.parent.is_dir():
         raise StepFailed("this run has lost its lock on the host: it was reset meanwhile. Run it again.")
     guard.touch()

@@ -7,11 +7,23 @@ import re
 import shutil
 from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from agent.deployment import Deployment, changed
 from agent.errors import StepFailed
-from agent.files import DOWN, INCOMING, LANE_KEYS, LEASE, MANIFEST, OURS, RECORD, RELEASES, UNDO, write
+from agent.files import (
+    DOWN,
+    INCOMING,
+    LANE_KEYS,
+    LEASE,
+    LEASE_GUARD,
+    MANIFEST,
+    OURS,
+    RECORD,
+    RELEASES,
+    SPARE_STATE,
+    UNDO,
+    write,
+)
 from agent.instances import Instances
 from agent.keeper import guard
 from contract.release import GATEWAY, Manifest
@@ -104,7 +116,7 @@ def reset(deployment: Deployment, check: bool) -> Json:
             deployment.runtime(release).discard(deployment.record().made)
         # Version 1 took over a folder that had a `releases` of the owner's, so that may hold both kinds.
         stored = [path for path in (root / RELEASES).iterdir() if re.fullmatch(r"[0-9a-f]{12}", path.name)]
-        inside = [root / name for name in (INCOMING, UNDO, LANE_KEYS, Path(LEASE).with_suffix(".lock"), RECORD)]
+        inside = [root / name for name in (INCOMING, UNDO, LANE_KEYS, SPARE_STATE, LEASE_GUARD, RECORD)]
         for path in (*(root / name for name in OURS if name != RELEASES), *stored, *inside):
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
         with suppress(OSError):

@@ -73,6 +73,8 @@ class Manifest:
     @staticmethod
     def migrate(stored: Json) -> Json:
         """Version 1 kept each download as the arguments of `hf download`, and named no spare ports."""
+        if "spare_ports" in stored:  # a rollback sends the host a manifest that was opened once already
+            return stored
 
         def service(old: Json) -> Json:
             downloads = [

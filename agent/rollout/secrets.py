@@ -6,9 +6,12 @@ import shutil
 from dataclasses import replace
 
 from agent.deployment import Deployment
-from agent.files import ENV, INCOMING, KEYS, LANE_KEYS, SECRETS, UNDO, read, write
+from agent.files import CATALOG, ENV, INCOMING, KEYS, LANE_KEYS, SECRETS, UNDO, read, write
+from contract.catalog import Catalog
 from contract.keys import Keys
 from contract.stored import dump
+
+REPLACED = " (replaced)"
 
 
 def staged(deployment: Deployment) -> Keys:
@@ -22,7 +25,8 @@ def hub_token(deployment: Deployment) -> str | None:
 
 def remember(deployment: Deployment) -> None:
     """Keep the secrets that are live, for a deploy that fails, and each adopted server's key, for a rollback."""
-    _copy(deployment, ".", UNDO)
+    if not (deployment.state().held and (deployment.root / UNDO).exists()):  # or they are an unfinished deploy's
+        _copy(deployment, ".", UNDO)
     if catalog := deployment.in_force():
         keys = deployment.keys().lanes
         by_url = {lane.url: keys.get(name, "") for name, lane in catalog.lanes.items() if lane.adopted}
@@ -42,11 +46,13 @@ def stage_undo(deployment: Deployment) -> None:
 
 
 def in_transit(deployment: Deployment, release: str, routed: bool) -> Keys:
-    """Until the end of a rollout, accept the old key too. Send a peer its new one only once every peer accepts it."""
+    """Until a rollout ends, accept a replaced key too. Send a peer its new one only once every peer accepts it."""
     held, keys = deployment.keys(), staged(deployment)
     adopted = {name for name, lane in deployment.catalog(release).lanes.items() if lane.adopted}
+    clients = [(name.removesuffix(REPLACED), key) for name, key in held.clients.items()]
     return replace(
         keys,
+        clients=keys.clients | {name + REPLACED: key for name, key in clients if keys.clients.get(name, key) != key},
         own=tuple(dict.fromkeys([*keys.own, *held.own])) if keys.own else (),
         peers=held.peers | keys.peers if routed else keys.peers | held.peers,
         lanes={name: key for name, key in held.lanes.items() if name not in adopted} | keys.lanes,
@@ -62,7 +68,8 @@ def forget(deployment: Deployment) -> None:
     """Leave no secret on the host that no stored release can use."""
     for folder in (INCOMING, UNDO):
         shutil.rmtree(deployment.root / folder, ignore_errors=True)
-    urls = {lane.url for release in deployment.releases() for lane in deployment.catalog(release.id).lanes.values()}
+    catalogs = (deployment.open(Catalog, deployment.stored(release.id) / CATALOG) for release in deployment.releases())
+    urls = {lane.url for catalog in catalogs if catalog for lane in catalog.lanes.values()}
     _save_by_url(deployment, {url: key for url, key in _by_url(deployment).items() if url in urls})
 
 

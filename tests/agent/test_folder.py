@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import psutil
 import pytest
@@ -18,7 +18,7 @@ from lobesctl import holder
 from tests.support.box import HOLDER
 from tests.support.hub import Hub
 
-OTHER = replace(HOLDER, who="kim@laptop", pid=2)
+OTHER = replace(HOLDER, who="ops@laptop", machine="laptop", pid=2)
 
 
 def age_lease(box, **fields):
@@ -41,7 +41,7 @@ def test_a_dead_deploys_lock_is_taken_and_its_next_step_fails(box, fields):
     release = box.stage()
     age_lease(box, **fields)
     box.step("lock", holder=OTHER)
-    with pytest.raises(StepFailed, match="lost its lock on the host: kim@laptop has taken it"):
+    with pytest.raises(StepFailed, match="lost its lock on the host: ops@laptop has taken it"):
         box.step("open", release=release)
 
 
@@ -50,6 +50,15 @@ def test_a_lock_does_not_expire_during_a_long_step(box):
     age_lease(box, renewed=time.time() - 2 * lease.EXPIRY_SECONDS)
     with flocked(box.root / RELEASES), pytest.raises(StepFailed, match="ops@controller"):
         box.step("lock", holder=OTHER)
+
+
+def test_a_lock_does_not_expire_for_a_controller_that_sees_its_holder_live(box):
+    box.step("lock")
+    age_lease(box, renewed=0)
+    neighbour = replace(HOLDER, pid=2)
+    with pytest.raises(StepFailed, match="ops@controller"):
+        box.step("lock", holder=neighbour)
+    box.step("lock", holder=neighbour, dead=asdict(HOLDER))
 
 
 def test_a_controller_knows_its_own_dead_runs_and_judges_no_others():

@@ -45,6 +45,24 @@ def test_a_bad_change_costs_no_request_and_its_keys_go_back(box):
     assert [box.chat("coder", **bearer(key)).status for key in ("old-key", "new-key")] == [200, 401]
 
 
+def test_a_replaced_client_key_works_until_a_deploy_succeeds(box):
+    def accepted():
+        return [key for key in ("old-key", "new-key") if box.chat("coder", **bearer(key)).status == 200]
+
+    box.vars["lobes_client_keys"] = {"laptop": "old-key"}
+    box.deploy()
+    box.vars["lobes_client_keys"] = {"laptop": "new-key"}
+    box.lane("coder", options="--broken")
+    box.open_release(box.stage())  # and is cut short
+    assert accepted() == ["old-key", "new-key"]
+    with pytest.raises(StepFailed, match="cannot answer"):
+        box.deploy()
+    assert accepted() == ["old-key"]
+    box.lane("coder")
+    box.deploy()
+    assert accepted() == ["new-key"]
+
+
 def test_where_two_copies_do_not_fit_the_old_one_stops_first_and_requests_wait(tmp_path):
     with Box(tmp_path, "generic") as box:
         box.lane("coder", "old", gpu_memory_utilization=0.6)
@@ -120,7 +138,10 @@ def test_a_deploy_that_was_cut_short_is_finished_with_the_instance_that_it_start
 
 
 def test_a_deploy_mends_each_damaged_file(box):
-    box.deploy()
+    previous = box.deploy().deployment.live().id
+    box.lane("coder", "new")
+    box.deploy()  # so that its name and port are not the ones of the service file
+    (box.deployment.stored(previous) / CATALOG).write_text("{")
     stored = f"releases/{box.deployment.live().id}"
     for name in (CATALOG, STATE, KEYS, MANIFEST, f"{stored}/{CATALOG}", "supervisord.conf", "agent/verify.py"):
         box.stop_keeper()
@@ -129,7 +150,7 @@ def test_a_deploy_mends_each_damaged_file(box):
         assert set(box.compare()["notes"]) - {"start the keeper"}, name
         box.deploy()
         assert (box.root / name).read_bytes() == whole, name
-    assert (box.says("coder"), len(box.starts("coder")), box.compare()["notes"]) == ("coder", 1, [])
+    assert (box.says("coder"), len(box.starts("coder")), box.compare()["notes"]) == ("new", 2, [])
 
 
 def test_a_rollback_sends_each_adopted_url_its_own_key_and_revives_no_client(tmp_path):

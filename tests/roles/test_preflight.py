@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.facts import Budget, Card, Docker, Facts, Needs, gather
+from agent.facts import Budget, Card, Disk, Docker, Facts, Needs, gather
 from agent.hardware import Gpu, Hardware, Tailnet
 from agent.preflight import problems
 
@@ -70,6 +70,7 @@ FIT = {
     "the node's IPv6 address": ({"origin": "http://[fd7a:115c:a1e0::7]:8000"}, {}),
     "the owner's record for the node": ({"origin": "http://ai.home.arpa:8000"}, {"origin_addresses": ("100.64.0.7",)}),
     "a LAN origin that is listened on": ({"origin": "http://10.0.0.5:8000", "listen": ["10.0.0.5", "tailnet"]}, {}),
+    "images on a disk of their own": ({"environments_gib": 25}, {"free_gib": 40, "environments_disk": Disk("/d", 30)}),
     "a tunnel with a key": ({}, {"tunnel": True}),
 }
 
@@ -94,6 +95,12 @@ UNFIT = {
     "native without venv": ({"runtime": "native"}, {"venv": False}, "python3-venv"),
     "a cache that root owns": ({}, {"unwritable": ("/home/ops/hf/hub",)}, "cannot write to /home/ops/hf/hub"),
     "a full disk": ({}, {"free_gib": 12}, "30.0 GiB, and /home/ops/hf has 12.0"),
+    "no room for images beside the weights": ({"environments_gib": 25}, {"free_gib": 40}, "takes 55.0 GiB"),
+    "a full disk under Docker's own folder": (
+        {"environments_gib": 25},
+        {"environments_disk": Disk("/var/lib/docker", 9)},
+        "about 25 GiB, and /var/lib/docker has 9.0",
+    ),
     "a taken port": ({}, {"unbindable": {8100: "EADDRINUSE"}}, "Port 8100, for a lane, is taken"),
     "a port for root": ({"port": 80}, {"unbindable": {80: "EACCES"}}, "Port 80, for the gateway, needs root"),
     "a node that never joined": ({}, machine(tailnet=Tailnet("NeedsLogin")), "lobes_tailscale_auth_key"),

@@ -23,3 +23,15 @@ def test_preflight_names_every_fault_of_a_host_at_once(mesh):
     assert "nvidia-smi finds no GPU" in output
     assert "Port 22, for the gateway" in output
     assert "cannot write to /usr" in output
+
+
+def test_a_missing_sudo_password_is_named_before_anything_is_fetched(mesh):
+    spark = mesh["spark"]
+    spark.shell("echo 'ops ALL=(ALL) ALL' > /etc/sudoers.d/ops_password")
+    try:
+        output = mesh.playbook("--limit", "spark", fails=True)
+    finally:
+        spark.shell("rm /etc/sudoers.d/ops_password")
+
+    assert "Pass its password with -K" in output
+    assert not spark.shell("find /home/ops -name release.json -o -name lease.json")
