@@ -1,7 +1,10 @@
-"""What a release stored opens whole in every later one. A sample in this folder is never edited: add a version."""
+"""What a release stored opens whole in every later one.
+
+`vN/` holds version N of each format that has one. A sample is never edited: add a version.
+"""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 
 import pytest
@@ -9,13 +12,17 @@ import pytest
 from contract import stored
 from contract.catalog import Catalog
 from contract.keys import Keys, Store
+from contract.lease import Lease
 from contract.release import Download, Manifest, Record
 from contract.state import Marks, State
+from tests.support.planning import released
 
 HERE = Path(__file__).parent
 KINDS = {
     "catalog.json": Catalog,
     "keys.json": Keys,
+    "lane-keys.json": Keys,
+    "lease.json": Lease,
     "marks.json": Marks,
     "record.json": Record,
     "release.json": Manifest,
@@ -38,9 +45,33 @@ def opened(version, name):
     return stored.load(KINDS[name], (HERE / version / name).read_bytes())
 
 
+def newest(name):
+    return next(field.default for field in fields(KINDS[name]) if field.name == "version")
+
+
 @pytest.mark.parametrize("path", sorted(HERE.glob("v*/*.json")), ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_every_sample_opens_whole(path):
     assert holds(asdict(opened(path.parent.name, path.name)), json.loads(path.read_text()))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_version_has_its_sample(name):
+    versions = range(1, newest(name) + 1)
+    assert [opened(f"v{version}", name).version for version in versions] == list(versions)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_what_is_written_today_is_the_newest_sample(name):
+    version = f"v{newest(name)}"
+    assert json.loads(stored.dump(opened(version, name))) == json.loads((HERE / version / name).read_text())
+
+
+@pytest.mark.parametrize("path", ["config/catalog.json", "release.json"])
+@pytest.mark.parametrize("runtime", ["docker", "native"])
+def test_the_controller_renders_the_same_format_as_the_agent_writes(path, runtime):
+    name, rendered = Path(path).name, released("cpu", runtime=runtime).files[path]
+    assert json.loads(rendered)["version"] == newest(name)
+    assert json.loads(rendered) == json.loads(stored.dump(stored.load(KINDS[name], rendered)))
 
 
 def test_a_release_of_version_1_gets_typed_downloads():
@@ -55,7 +86,7 @@ def test_a_route_of_version_1_gets_the_task_of_its_role():
     assert all(route.task == catalog.roles[name].task for name, route in catalog.routes.items())
 
 
-@pytest.mark.parametrize("kind", KINDS.values())
+@pytest.mark.parametrize("kind", dict.fromkeys(KINDS.values()))
 def test_a_later_version_is_refused(kind):
     with pytest.raises(stored.TooNew, match="version 99"):
         stored.load(kind, b'{"version": 99}')
