@@ -1,7 +1,6 @@
 """Fetches weights into the standard Hugging Face cache, from which every engine loads them."""
 
 import errno
-import fcntl
 import hashlib
 import os
 import re
@@ -17,7 +16,7 @@ from threading import Event
 from typing import TypeVar
 
 from agent.errors import StepFailed
-from agent.files import write
+from agent.files import flocked, is_flocked, write
 from agent.hub_client import PIECE, Client, File, Interrupted, NotFound
 from agent.hub_selection import select
 from contract.release import Download
@@ -195,13 +194,10 @@ def _patiently(attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0
 @contextmanager
 def _locked(folder: Path, report: Callable[[str], None]) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    # Not in the hub's `.locks`, which a container may have made as root.
-    with (folder.parent.parent / f".lobes-{folder.name}.lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            report(f"waiting for another download into {folder}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    # The folder itself is the lock, since a container may have left every other place to root.
+    if is_flocked(folder.parent):
+        report(f"waiting for another download into {folder.parent}")
+    with flocked(folder.parent):
         yield
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 ANY_MODEL = {"config.json": b'{"model_type": "llama"}', "model.safetensors": b"weights " * 512}
+VOICES = {"en/en_US-ljspeech-medium.onnx": b"a voice", "en/en_US-ljspeech-medium.onnx.json": b"{}"}
 LARGE = (".safetensors", ".gguf", ".onnx", ".bin")  # the hub keeps these outside git, and redirects to them
 PAGE = 3
 
@@ -123,7 +124,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def serve(self, route, repo, revision, *name):
         if self.server.has_everything and repo not in self.server.repositories:
-            self.server.publish(repo, ANY_MODEL)
+            self.server.publish(repo, VOICES if repo.endswith("voices") else ANY_MODEL)
         found = self.server.repositories.get(repo)
         self.allowed = found and (found.token in (None, self.token) or route == "stored")
         if not self.allowed and not (found and found.gated):

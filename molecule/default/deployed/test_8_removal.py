@@ -3,7 +3,7 @@
 from tests.support.load import ask, wait_until_whole
 from tests.support.testbed import eventually
 
-WEIGHTS = "find /home/ops/.cache/huggingface -name model.safetensors"
+WEIGHTS = "find /home/ops/.cache/huggingface -name '*.safetensors' -o -name '*.onnx'"
 LEFT = (
     "docker ps -aq; docker volume ls -q; docker network ls -q --filter type=custom;"
     "docker images --format '{{.Repository}}' | grep -v ^lobes-test-;"
