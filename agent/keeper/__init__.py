@@ -1,6 +1,6 @@
 """The keeper, which restarts whatever crashes or hangs between deploys.
 
-    guard   restarts `watch` if that dies or stops beating, and is itself replaced by `watch`
+    guard   restarts `watch` if that dies or stops beating, and `watch` does the same for it
     watch   polls the gateway, and runs `mend` when anything is amiss
     mend    looks closely, makes one repair, and exits
 

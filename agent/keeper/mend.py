@@ -20,6 +20,7 @@ from agent.keeper.guard import log
 from agent.keeper.power_cut import go_back
 from agent.rollout import lanes
 from agent.runtimes.base import Process
+from agent.shell import wait_for
 from contract.release import GATEWAY, Manifest
 from contract.state import Instance, Trouble
 from contract.stored import Json
@@ -70,8 +71,9 @@ class Round:
         """Returns the seconds until the next round is due."""
         state = self.deployment.state()
         self.deployment.save(state)  # which mends the gateway's folder
-        if state.held and state.held.boot != lease.this_boot():
-            go_back(self.deployment, self.live)
+        # Going back would replace the keys that a new deploy has staged.
+        if state.held and state.held.boot != lease.this_boot() and not self.deploying:
+            go_back(self.deployment, self.live, state.held.boot)
             return 0
         waits = [self._gateway(), DEPLOY_SECONDS if self.deploying else IDLE_SECONDS]
         if self.deploying and state.candidates:
@@ -79,7 +81,9 @@ class Round:
         self._stop_the_sick()
 
         state, now, processes = self.deployment.state(), time.time(), self.instances.processes()
-        for lane in dict.fromkeys([*self.live.lanes, *state.instances]):
+        # A start may take many minutes to fail, so a lane that keeps failing goes after the others.
+        failures = {lane: trouble.streak for lane, trouble in state.troubles.items() if trouble.crashed}
+        for lane in sorted(dict.fromkeys([*self.live.lanes, *state.instances]), key=lambda lane: failures.get(lane, 0)):
             instance, mark = state.instances.get(lane), state.marks.get(lane)
             if instance is None or mark == "stopped" or (mark and state.held and self.deploying):
                 continue
@@ -94,7 +98,9 @@ class Round:
 
     def _gateway(self) -> float:
         gateway = self.instances.gateway
-        own, answers = gateway.own(), http.healthy(self.live.port)
+        own = gateway.own()
+        # Docker and supervisord restart a gateway too, so one that runs may only have just begun.
+        answers = wait_for(lambda: http.healthy(self.live.port), http.PROBE_SECONDS if own else 0)
         if not answers or (own and own.orphan):
             if not self._trouble(GATEWAY).crashed:
                 self._fail(GATEWAY, "it lost its supervisord" if answers else "it did not answer")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
+import signal
 import socket
 import subprocess
+import sys
+import termios
 import time
 from typing import Any
 
@@ -14,11 +18,11 @@ from agent.keeper.guard import PID, command, log
 POLL_SECONDS = 2
 ANSWER_SECONDS = 5
 RETRY_SECONDS = 10
+UNHEARD_BEATS = 5  # before the guard counts as frozen
 MEND_SECONDS = 4 * 3600  # going back to an earlier release may start every lane
 
 
 def watch() -> None:
-    os.set_blocking(1, False)
     orders: dict[str, Any] = {}
     due = 0.0
     while os.path.exists(PID):
@@ -30,12 +34,15 @@ def watch() -> None:
 
 
 def _beat() -> None:
+    guard = os.getppid()  # if the write then succeeds, the guard was alive, and so this is its id
     try:
         os.write(1, b".")
-    except BlockingIOError:
-        pass  # the guard is frozen, which stops nothing
+        if int.from_bytes(fcntl.ioctl(1, termios.FIONREAD, bytes(4)), sys.byteorder) > UNHEARD_BEATS:
+            os.kill(guard, signal.SIGKILL)
+    except ProcessLookupError:
+        pass  # the next beat finds that it has gone
     except BrokenPipeError:
-        log("The keeper's guard died, and starts again.")
+        log("The keeper's guard died or hung, and starts again.")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.execv(command("guard")[0], command("guard"))
 

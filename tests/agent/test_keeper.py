@@ -1,11 +1,17 @@
 """The keeper, as its real processes."""
 
+import sys
 from dataclasses import replace
 
+import pytest
+
 from agent import lifecycle
+from agent.errors import StepFailed
 from agent.files import LEASE
 from agent.keeper import guard
+from agent.keeper.mend import Round
 from contract.state import Trouble
+from tests.support.box import script
 from tests.support.mesh import eventually
 
 PATIENCE = 120
@@ -14,6 +20,15 @@ PATIENCE = 120
 def comes_back(box, lane, starts):
     eventually(lambda: len(box.starts(lane)) >= starts and box.says(lane), PATIENCE)
     assert len(box.starts(lane)) == starts
+
+
+def one_round(box):
+    Round(box.deployment, box.deployment.live()).run()
+
+
+def before_the_gateway_starts(box, line):
+    python = box.root / box.deployment.live().gateway.runs_in / "bin/python3"
+    script(python, f'#!/bin/sh\n{line}\nexec {sys.executable} "$@"\n')
 
 
 def power_cut(box):
@@ -62,6 +77,27 @@ def test_a_lane_that_cannot_start_is_crashed_between_tries_and_keeps_no_other_do
     assert box.deployment.state().troubles.get("coder", Trouble()) == Trouble()
 
 
+def test_a_lane_that_keeps_failing_waits_for_one_that_has_failed_once(box):
+    box.lane("other")
+    box.deploy().stop_keeper()
+    for lane in ("coder", "other"):
+        box.running(lane)[0].kill()
+    runtime = box.deployment.runtime(box.deployment.live())
+    eventually(lambda: [each.lane for each in runtime.processes() if each.running] == ["gateway"])
+    box.deployment.save(replace(box.deployment.state(), troubles={"coder": Trouble(crashed=True, streak=3)}))
+    one_round(box)
+    assert [len(box.starts(lane)) for lane in ("coder", "other")] == [1, 2]
+
+
+def test_a_gateway_that_supervisord_is_restarting_is_left_to_start(box):
+    box.deploy().stop_keeper()
+    before_the_gateway_starts(box, f'echo $$ >> "{box.folder}/gateway.pids"; sleep 2')
+    box.processes("-m gateway")[0].kill()
+    [restarted] = eventually(lambda: box.starts("gateway"))
+    one_round(box)
+    assert [process.pid for process in box.processes("-m gateway")] == [restarted]
+
+
 def test_a_frozen_gateway_is_replaced_and_the_lanes_run_on(box):
     [frozen] = box.deploy().processes("-m gateway")
     frozen.suspend()
@@ -90,6 +126,15 @@ def test_either_process_of_the_keeper_brings_the_other_back(box):
     box.running("coder")[0].kill()
     comes_back(box, "coder", 2)
     assert len(box.processes("agent guard")) == 1
+
+
+def test_a_frozen_guard_is_replaced(box):
+    box.deploy()
+    eventually(lambda: box.processes("agent watch"))
+    [frozen] = box.processes("agent guard")
+    frozen.suspend()
+    eventually(lambda: frozen not in box.processes(), PATIENCE)
+    eventually(lambda: guard.is_running(str(box.root)) and box.processes("agent watch"))
 
 
 def test_a_boot_starts_the_lanes_in_order_but_no_stopped_one_and_counts_no_crash(box):
@@ -128,6 +173,25 @@ def test_a_boot_after_a_power_cut_in_mid_deploy_starts_the_last_verified_release
     assert eventually(lambda: box.says("coder"), PATIENCE) == "coder"
     assert (box.deployment.live().id, list(box.backends()), box.running("added")) == (verified, ["coder"], [])
     assert box.chat("coder", headers={"Authorization": "Bearer new-key"}).status == 401
+
+
+def test_going_back_after_a_power_cut_is_finished_though_its_first_try_fails(box):
+    verified = box.deploy().deployment.live().id
+    box.lane("added")
+    box.vars["lobes_api_key"] = "new-key"
+    release = box.stage()
+    box.open_release(release)
+    box.start_lane(release, "added")
+    power_cut(box)
+
+    before_the_gateway_starts(box, "exit 1")
+    with pytest.raises(StepFailed, match="the gateway did not start"):
+        one_round(box)
+    before_the_gateway_starts(box, "")
+    one_round(box)
+    state = box.deployment.state()
+    assert (box.deployment.live().id, list(state.instances), state.held) == (verified, ["coder"], None)
+    assert box.deployment.keys().own == ("sesame",)
 
 
 def test_down_stops_all_though_supervisord_is_dead_and_a_boot_then_starts_nothing(box):
