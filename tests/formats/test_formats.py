@@ -74,6 +74,13 @@ def test_the_controller_renders_the_same_format_as_the_agent_writes(path, runtim
     assert json.loads(rendered) == json.loads(stored.dump(stored.load(KINDS[name], rendered)))
 
 
+@pytest.mark.parametrize("name", KINDS)
+def test_a_file_of_version_1_that_was_opened_and_written_opens_the_same(name):
+    """A rollback sends a host such a manifest, and a gateway of version 1 is given such a catalog."""
+    once = opened("v1", name)
+    assert stored.load(KINDS[name], stored.dump(once)) == once
+
+
 def test_a_release_of_version_1_gets_typed_downloads():
     cortex = opened("v1", "release.json").lanes["cortex"]
     assert cortex.downloads[1] == Download(repo="mmangkad/Qwen3.6-27B-NVFP4", files=("*.json", "*.txt", "*.jinja"))
