@@ -6,14 +6,14 @@ Probes and WebSockets use aiohttp's.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from functools import lru_cache
 
 import aiohttp
 from yarl import URL
 
 from contract.catalog import GatewaySettings
-from gateway.upstream.connection import KEEP_IDLE, Connection, Pool, Unreachable, socket_to, why_unreachable
+from gateway.upstream.connection import Connection, Pool, Unreachable, socket_to, why_unreachable
 from gateway.upstream.reply import MAX_SHORT_BODY, Dropped, Garbled, Reply
 
 FAULTS = (aiohttp.ClientError, OSError)
@@ -32,7 +32,7 @@ class Client:
     def __init__(self) -> None:
         self._pools: dict[str, Pool] = {}  # by origin
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_IDLE, socket_factory=socket_to),
+            connector=aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=socket_to),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
         )
@@ -44,10 +44,14 @@ class Client:
         )
 
     async def close(self) -> None:
-        for pool in self._pools.values():
-            pool.close()
+        self.keep_only(())
         await self._session.close()
         await self._sockets.close()
+
+    def keep_only(self, urls: Iterable[str]) -> None:
+        """The agent stops an instance that it has replaced once no connection to it is left."""
+        for origin in self._pools.keys() - {str(URL(url).origin()) for url in urls}:
+            self._pools.pop(origin).close()
 
     async def get(self, url: str, headers: Mapping[str, str], seconds: float) -> tuple[int, bytes]:
         async with asyncio.timeout(seconds), self._session.get(url, headers=headers, allow_redirects=False) as reply:

@@ -83,6 +83,7 @@ class Pool:
         self._sweeper: asyncio.TimerHandle | None = None
         self._addresses: list[AddrInfoType] = []
         self._addresses_expire = 0.0
+        self._closed = False
 
     def take(self) -> Connection | None:
         while self._idle:
@@ -92,11 +93,16 @@ class Pool:
         return None
 
     def keep(self, connection: Connection) -> None:
+        if self._closed:
+            connection.transport.close()
+            return
         self._idle[connection] = self.loop.time() + KEEP_IDLE
         if self._sweeper is None:
             self._sweeper = self.loop.call_later(KEEP_IDLE, self._sweep)
 
     def close(self) -> None:
+        """Idle connections end now, and the others with their replies."""
+        self._closed = True
         while connection := self.take():
             connection.transport.abort()
 

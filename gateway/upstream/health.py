@@ -82,7 +82,8 @@ class LaneHealth(TargetHealth):
     def reason(self, lane: str) -> str | None:
         """What is wrong, and the next step."""
         log = "See that server's own log." if self.adopted else f"See `lobesctl logs {lane}`."
-        last = f" Its last fault: {self.trouble.reason.rstrip('.')}." if self.trouble.reason else ""
+        fault = self.trouble.reason.removesuffix(log).rstrip(". ")  # the keeper may quote an earlier reason
+        last = f" Its last fault: {fault}." if fault else ""
         match self.health:
             case "ok" if self.watch.avoided:
                 return f"It {IN_DOUBT}"

@@ -34,6 +34,7 @@ class Probes:
         client, monitor, settings = self._client, self._monitor, config.settings
         self.stop()
         monitor.follow(config.table, config.state)
+        client.keep_only({target.url for target in (*config.table.lanes, *config.table.replicas)})
         interval = settings.probe_interval
         self._start(self._host, interval)
         for lane in config.table.lanes:

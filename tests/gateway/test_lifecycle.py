@@ -96,7 +96,7 @@ def test_a_rotation_accepts_both_keys_and_then_only_the_new(box):
     eventually(lambda: accepted() == ["sesame"])
 
 
-def test_a_request_keeps_the_config_that_it_began_with(box):
+def test_an_open_request_outlives_a_reload_and_its_next_attempt_follows_the_new_config(box):
     eventually(lambda: box.role("cortex")["model"] == box.catalog.lanes["cortex"].model.id)
     release, box["cortex"].engine.broken = box["cortex"].holds(), True
     with closing(box.open("POST", CHAT, chat_body("cortex"))) as caller:
@@ -105,7 +105,7 @@ def test_a_request_keeps_the_config_that_it_began_with(box):
         eventually(lambda: box.role("cortex")["model"] == "next/cortex")
         release.set()
         assert caller.getresponse().status == 200
-    assert box["fallback"].seen[-1].json["model"] == box.catalog.lanes["fallback"].model.id
+    assert box["fallback"].seen[-1].json["model"] == "next/fallback"
 
 
 def test_a_reload_probes_at_once(start):

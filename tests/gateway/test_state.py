@@ -1,5 +1,7 @@
 """What the agent relies on: how `state.json` changes where requests go, and what `/status` then says."""
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,11 +10,16 @@ import pytest
 from contract.state import Trouble
 from tests.support.lane import Lane
 from tests.support.mesh import CHAT, Host, chat_body, eventually, free_port
+from tests.support.tuned import Tuned
+
+# So that only a switch can close an idle connection.
+KEEPS_IDLE = "import gateway.upstream.connection as module; module.KEEP_IDLE = 3600"
 
 
 def hosts():
+    lanes = ["cortex", "fallback", "embedder"]
     return (
-        Host("box", "spark-lobe", ["cortex", "fallback", "embedder"], gateway={"connect_timeout": 1}),
+        Tuned("box", "spark-lobe", lanes, gateway={"connect_timeout": 1}, prelude=KEEPS_IDLE),
         Host("front", "gateway-only", lobes_proxy=True),
     )
 
@@ -90,7 +97,47 @@ def test_a_switched_lane_is_ready_before_its_first_probe_and_stays_so_on_peers(m
     eventually(lambda: mesh["front"].link("cortex", "box")["fault"] == "other_model")
     assert mesh["front"].role("cortex")["ready"]
     assert mesh["front"].chat("cortex").speaker == "new"
+
+
+def test_a_replaced_instance_loses_its_idle_connections_at_once_and_a_busy_one_with_its_reply(box, new):
+    release = box["cortex"].holds()
+    with closing(box.open("POST", CHAT, chat_body("cortex"))) as caller:
+        eventually(lambda: box["cortex"].seen)
+        box["cortex"].script = None
+        assert box.chat("cortex").speaker == "box/cortex"
+        box.state(instances={"cortex": box.instance("cortex", new)})
+        eventually(lambda: box["cortex"].connections == 1)
+        release.set()
+        assert b"box/cortex" in caller.getresponse().read()
     eventually(lambda: box["cortex"].connections == 0)
+
+
+def test_switching_back_and_forth_under_load_fails_no_request_and_never_reads_unready(mesh, box, new):
+    front, answers, switching = mesh["front"], [], True
+
+    def ask(host):
+        while switching:
+            answers.append(host.chat("cortex").speaker)
+            assert host.role("cortex")["ready"] and seen(box, "cortex") == ("ok", 0)
+
+    with ThreadPoolExecutor() as pool:
+        callers = [pool.submit(ask, host) for host in (box, box, front, front)]
+        try:
+            for old, engine in itertools.pairwise([box["cortex"], new] * 2 + [box["cortex"]]):
+                engine.reset()
+                box.state(instances={"cortex": box.instance("cortex", engine)})
+                eventually(lambda old=old, engine=engine: engine.seen and not old.connections)
+                old.stop()
+        finally:
+            switching = False
+    assert [caller.exception() for caller in callers] == [None] * 4
+    assert set(answers) == {"box/cortex", "new"}
+
+
+def test_a_reason_that_the_keeper_quotes_names_the_log_once(box):
+    quoted = Trouble(crashed=True, reason="It passes its probe, but it answered 500. See `lobesctl logs embedder`.")
+    box.state(instances={"embedder": box.instance("embedder")}, troubles={"embedder": quoted})
+    assert box.backends()["embedder"]["reason"] == f"It is not running. Its last fault: {quoted.reason}"
 
 
 def test_a_request_that_was_still_arriving_goes_to_the_new_instance(box, new):
