@@ -13,6 +13,7 @@ BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")
 LINE_ENDS = re.compile(rb"[\r\n]*")
 FIELD_LINE = re.compile(rb"(?:\A|[\r\n])[^:\r\n]")
 LATE_REFUSAL = re.compile(rb"^: status ([45]\d\d)\n(?:event: error\n)?data: (.*)\n", re.MULTILINE)
+ERROR_EVENT = re.compile(rb'^(?:event: ?(?:error|response\.failed)\r?$|data: ?\{\s*"error"\s*:\s*[{"])', re.MULTILINE)
 LAST_EVENTS = {
     *("[DONE]", "error", "message_stop", "response.completed", "response.incomplete", "response.failed"),
     *("transcript.text.done", "speech.audio.done"),

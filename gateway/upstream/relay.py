@@ -14,8 +14,9 @@ from gateway.server.buffers import MB
 from gateway.server.call import Call
 from gateway.upstream import headers
 from gateway.upstream.client import FAULTS, describe, is_silence
-from gateway.upstream.events import Ending, Framer, late_refusal, only_comments
+from gateway.upstream.events import ERROR_EVENT, Ending, Framer, late_refusal, only_comments
 from gateway.upstream.reply import Dropped, Reply
+from gateway.upstream.watch import OPENING
 
 MAX_EVENT = 64 * MB
 MAX_HELD = 16 * MB  # of a reply that states no length, so that it can be given one
@@ -147,6 +148,10 @@ async def _events(
                 call.response = response
                 call.mark_first_byte()
                 committed()
+            # An engine sends its 200 before it has run anything, so this is how it fails every stream.
+            if call.heard <= OPENING and ERROR_EVENT.search(events):
+                call.outcome = "server_error"
+                call.gateway.monitor.of(target).watch.erred()
             if ending:
                 ending.feed(events)
             await response.write(events)
@@ -158,5 +163,6 @@ def _broken(call: Call, target: Target, fault: BaseException) -> ApiError:
 
 
 def _failed(call: Call, target: Target, cause: str) -> ApiError:
+    call.gateway.monitor.of(target).watch.erred()
     message = f"{who(call, target)} failed mid-stream: {cause}. Send the request again, and see `lobesctl logs`."
     return ApiError(502, "upstream_unavailable", message)

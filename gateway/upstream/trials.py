@@ -3,13 +3,13 @@
 import asyncio
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from contract import samples
 from gateway.config.folder import Config
 from gateway.config.table import Target
 from gateway.telemetry import log
-from gateway.upstream.client import FAULTS, Client, describe, is_silence
+from gateway.upstream.client import FAULTS, Client, describe, is_silence, was_sent
 from gateway.upstream.health import Monitor
 from gateway.upstream.refusals import ENGINES_LEFT, cause_of
 from gateway.upstream.watch import Patience, Watch
@@ -20,13 +20,13 @@ BUSY = (429, 503)  # a full queue is no failure, unless nothing ever leaves it
 @dataclass(slots=True)
 class Subject:
     target: Target
-    trial: asyncio.Task[None] | None = None
+    trials: set[asyncio.Task[None]] = field(default_factory=set)  # those that are open
     tried_at: float = -math.inf
     failure: str | None = None  # as last logged
 
     def call_off(self) -> None:
-        if self.trial:
-            self.trial.cancel()
+        for trial in self.trials:
+            trial.cancel()
 
 
 class Trials:
@@ -61,13 +61,16 @@ class Trials:
             subject.call_off()
         elif not due:
             subject.call_off()
-        elif (not subject.trial or subject.trial.done()) and now - subject.tried_at >= self._settings.probe_interval:
-            subject.trial, subject.tried_at = asyncio.create_task(self._try(target, watch)), now
+        elif len(subject.trials) < 1 + watch.stalled and now - subject.tried_at >= self._settings.probe_interval:
+            # The first keeps its place in the queue. One beside it is renewed, since an engine may have lost the first.
+            trial = asyncio.create_task(self._try(target, watch, brief=bool(subject.trials or watch.failure)))
+            trial.add_done_callback(subject.trials.discard)
+            subject.trials.add(trial)
+            subject.tried_at = now
 
-    async def _try(self, target: Target, watch: Watch) -> None:
+    async def _try(self, target: Target, watch: Watch, *, brief: bool) -> None:
         sample, limits = samples.smallest(target.task, target.model.id), self._settings
-        # A first trial keeps its place in the queue. Later ones are renewed: a mended engine may have lost the last.
-        if watch.failure:
+        if brief:
             limits = replace(limits, read_timeout=min(limits.read_timeout, self._patience.down))
         headers = target.headers | {"Content-Type": sample.content_type, "User-Agent": "lobes-trial", ENGINES_LEFT: "1"}
         try:
@@ -77,7 +80,9 @@ class Trials:
             finally:
                 reply.release()
         except FAULTS as fault:
-            if not is_silence(fault):
+            if not was_sent(fault):
+                watch.pause()  # the probes judge that: it may be the gateway that is out of descriptors
+            elif not is_silence(fault):
                 watch.trial_failed(describe(fault))
             return
         if reply.status in BUSY:

@@ -76,6 +76,7 @@ def test_an_engine_that_answers_only_500_is_failing_everywhere_until_a_trial_pas
     eventually(lambda: b.backends()[role]["health"] == "failing")
     assert "500 (The engine was told to fail.)" in b.backends()[role]["reason"]
     assert not b.role(role)["ready"] and role not in b.listed()
+    assert b.role(role)["reason"] == b.backends()[role]["reason"]
     eventually(lambda: "told to fail" in str(front.link(role, "b")["reason"]))
     b[role].engine.broken = False
     eventually(lambda: b.role(role)["ready"] and front.link(role, "b")["ready"])
@@ -104,7 +105,7 @@ def test_an_engine_whose_queue_is_full_is_not_failing(b):
 
 def test_a_long_prefill_gets_no_trial_while_the_engine_counts_work(mesh, b, front):
     b["embedder"].engine.working, release = True, b["embedder"].holds()
-    b["reranker"].holds()
+    unheard = b["reranker"].holds()
     with (
         closing(front.open("POST", "/v1/embeddings", {"input": "a"})) as caller,
         closing(front.open("POST", "/v1/rerank", {"query": "a", "documents": ["b"]})),
@@ -112,7 +113,48 @@ def test_a_long_prefill_gets_no_trial_while_the_engine_counts_work(mesh, b, fron
         eventually(lambda: b.backends()["reranker"]["doubted"])  # so a silence this long is noticed
         assert (b["embedder"].trials, b.backends()["embedder"]["reason"]) == ([], None)
         release.set()
+        unheard.set()
         assert caller.getresponse().status == 200
+
+
+def test_an_engine_that_lost_its_first_trial_is_back_without_ever_failing(b):
+    logged = len(b.log.read_text())
+    b["reranker"].holds()
+    with closing(b.open("POST", "/v1/rerank", {"query": "a", "documents": ["b"]})):
+        eventually(lambda: b["reranker"].trials)
+        b["reranker"].script = None  # what it holds is never answered
+    eventually(lambda: len(b["reranker"].trials) > 1 and b.backends()["reranker"]["reason"] is None)
+    assert "failing" not in b.log.read_text()[logged:]
+
+
+@pytest.mark.parametrize(
+    ("event", "then"),
+    [
+        (b'data: {"error": {"message": "The engine is dead."}}\n\n', "end"),
+        (b'event: error\ndata: {"type": "error"}\n\n', "end"),
+        (b'data: {"choices": []}\n\n', "die"),
+    ],
+)
+def test_an_engine_that_fails_every_stream_after_its_200_is_failing_and_stays_so(b, event, then):
+    b["cortex"].streams(event, then=then)
+    stream = b["cortex"].script
+
+    async def fails(request, answer):
+        return await stream(request, answer) if b'"stream"' in await request.read() else web.Response(status=500)
+
+    b["cortex"].script = fails
+    assert b.post(CHAT, chat_body("cortex", stream=True)).status == 200
+    eventually(lambda: b.backends()["cortex"]["health"] == "failing")
+    b.post(CHAT, chat_body("cortex", stream=True))
+    assert b.backends()["cortex"]["health"] == "failing"
+
+
+def test_traffic_leaves_a_dead_lane_with_the_first_request_and_not_with_the_next_probe(start):
+    box = start(Host("box", "single-model", ["cortex", "fallback"], gateway={"probe_interval": 3600}))["box"]
+    assert box.chat("cortex").speaker == "box/cortex"
+    box["cortex"].stop()
+    assert speakers(box) == {"box/fallback"}
+    eventually(lambda: box.backends()["cortex"]["health"] == "down")
 
 
 @pytest.mark.parametrize("door", ["a", "front"])

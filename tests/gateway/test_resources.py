@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 
 import psutil
@@ -136,3 +137,20 @@ def test_an_event_that_does_not_fit_ends_its_stream(box):
     box["cortex"].streams(b"data: 1\n\n", b"data: " + b"x" * 5 * MB, then="stall")
     first, error, _ = box.post(CHAT, chat_body("cortex", stream=True)).body.split(b"\n\n")
     assert (first, json.loads(error.removeprefix(b"data: "))["error"]["code"]) == (b"data: 1", "buffers_full")
+
+
+def test_a_gateway_that_cannot_dial_for_want_of_descriptors_does_not_blame_the_lane(start):
+    box = start(Host("box", "single-model", ["cortex"]))["box"]
+    gateway, limits = psutil.Process(box.process.pid), psutil.Process().rlimit(psutil.RLIMIT_NOFILE)
+
+    async def chokes(request, answer):
+        gateway.rlimit(psutil.RLIMIT_NOFILE, (0, limits[1]))
+        return web.Response(status=500, headers={"Connection": "close"})
+
+    box["cortex"].script = chokes
+    assert box.chat("cortex").status == 502
+    box["cortex"].script = None
+    time.sleep(1.5)  # seven rounds of trials, which leave no trace to wait for
+    gateway.rlimit(psutil.RLIMIT_NOFILE, limits)
+    assert eventually(box.backends)["cortex"]["health"] == "ok"
+    assert "failing" not in box.log.read_text()

@@ -158,7 +158,9 @@ def test_a_peers_comments_are_no_first_byte_and_do_not_put_off_the_read_timeout(
 
 def test_hanging_up_during_the_comments_frees_the_lane(mesh, door, lane):
     lane.holds()
-    waited(door).close()
+    with waited(door):
+        eventually(lambda: lane.seen)
+        lane.script = None  # or it would hold the trials of a peer too
     eventually(lambda: mesh["back"].backends()["cortex"]["in_flight"] == 0)
 
 
