@@ -1,6 +1,6 @@
 """The body of `GET /capabilities`, for the gateway and for the CLI."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -24,19 +24,23 @@ class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
     feasible: bool
     hosted_by: str | None = None
     proxied: bool = False
+    reason: str | None = None  # why a role that is loaded or proxied is not ready
 
 
-def capabilities(catalog: Catalog, endpoint: str, ready: Container[str] | None = None) -> dict[str, Capability]:
+def capabilities(
+    catalog: Catalog, endpoint: str, faults: Mapping[str, str | None] | None = None
+) -> dict[str, Capability]:
     """Describe every role to a caller who dialled `endpoint`.
 
-    `ready` holds the roles that passed their last probe. Without it, as offline, a role is ready if it is loaded.
+    `faults` holds, for each role that is loaded or proxied, why it is not ready, or None. Without it, as offline, a
+    role is ready if it is loaded.
     """
     endpoint = (catalog.settings.public_url or endpoint).rstrip("/")
-    ready = catalog.lanes if ready is None else ready
-    return {name: _capability(catalog, name, endpoint, name in ready) for name in catalog.roles}
+    faults = dict.fromkeys(catalog.lanes) if faults is None else faults
+    return {name: _capability(catalog, name, endpoint, faults) for name in catalog.roles}
 
 
-def _capability(catalog: Catalog, name: str, endpoint: str, ready: bool) -> Capability:
+def _capability(catalog: Catalog, name: str, endpoint: str, faults: Mapping[str, str | None]) -> Capability:
     role, lane = catalog.roles[name], catalog.lanes.get(name)
     route = None if lane else catalog.routes.get(name)
     model = lane.model if lane else route.peers[0].model if route else role.default
@@ -53,9 +57,10 @@ def _capability(catalog: Catalog, name: str, endpoint: str, ready: bool) -> Capa
         tools=model.tools,
         responsibilities=role.responsibilities + (role.responsibilities_when_loaded if lane else ()),
         forbidden_responsibilities=role.forbidden_responsibilities,
-        ready=ready,
+        ready=name in faults and faults[name] is None,
         loaded=lane is not None,
         feasible=lane is not None or (route is None and name in catalog.switched_off),
         hosted_by=route.peers[0].origin if route else None,
         proxied=proxied,
+        reason=faults.get(name),
     )

@@ -14,7 +14,7 @@ from gateway.config.table import Destination
 from gateway.errors import ApiError
 from gateway.reports.capabilities import capabilities as build_capabilities
 from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status
-from gateway.server.access import dialled
+from gateway.server.access import dialled, is_admitted
 from gateway.server.call import Call, json_reply
 from gateway.upstream.health import LaneHealth, LinkHealth, Monitor, Verdict
 from gateway.upstream.peers import PROBE_HEADER
@@ -30,6 +30,7 @@ PAGE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
+MAX_REASONS = 3  # of a role's replicas
 REFERRAL: Verdict = ("unprobed", "A referral: this gateway holds no key for it, and does not probe it.")
 
 
@@ -58,9 +59,10 @@ async def page(call: Call) -> web.Response:
 
 
 async def capabilities(call: Call) -> web.Response:
-    table = call.config.table
-    ready = {name for name in table.catalog.roles if any(_ready_models(call, table.destinations[name]))}
-    return json_reply(build_capabilities(table.catalog, dialled(call.request, table.catalog), ready))
+    table, trusted = call.config.table, is_admitted(call.request, call.config)
+    roles = (table.destinations[name] for name in table.catalog.roles)
+    faults = {role.name: _why_not_ready(call, role, trusted=trusted) for role in roles if role.served}
+    return json_reply(build_capabilities(table.catalog, dialled(call.request, table.catalog), faults))
 
 
 async def models(call: Call) -> web.Response:
@@ -121,6 +123,22 @@ def _ready_models(call: Call, destination: Destination) -> Iterator[Model]:
         yield destination.model
     else:
         yield from (replica.model for replica in destination.replicas if call.gateway.monitor.of(replica).ready)
+
+
+def _why_not_ready(call: Call, destination: Destination, *, trusted: bool) -> str | None:
+    """The reasons of `/status`. They may quote an engine, so a caller without the key gets only the states."""
+    if any(_ready_models(call, destination)):
+        return None
+    monitor, name = call.gateway.monitor, destination.name
+    faults: list[tuple[str | None, str | None]] = []
+    if destination.local:
+        lane = monitor.lane(destination.local)
+        faults.append((lane.health, lane.reason(name)))
+    faults += [monitor.link(each).fault(name, each.host or "") for each in destination.replicas[:MAX_REASONS]]
+    if trusted:
+        return " ".join(filter(None, (reason for _, reason in faults)))
+    states = " or ".join(dict.fromkeys(filter(None, (state for state, _ in faults))))
+    return f"Its state is {states}. Ask with the key to learn why."
 
 
 def _listing(call: Call, style: str) -> dict[str, Listed]:

@@ -36,6 +36,14 @@ def authenticate(request: web.BaseRequest, config: Config) -> str:
     raise ApiError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
 
 
+def is_admitted(request: web.BaseRequest, config: Config) -> bool:
+    try:
+        authenticate(request, config)
+    except ApiError:
+        return False
+    return True
+
+
 def cors(request: web.BaseRequest, config: Config, origin: str) -> dict[str, str]:
     """The headers that let a page at `origin` read the reply: none, unless that origin is listed."""
     listed = {entry.rstrip("/").lower() for entry in config.settings.cors_origins}

@@ -125,6 +125,9 @@ def _show(roles: Roles) -> None:
             places.setdefault(f"{'forwarded to' if role.proxied else 'ask'} {role.hosted_by}", []).append(name)
     for place, names in places.items():
         say(f"{', '.join(names)}: {place}")
+    for name, role in roles.items():
+        if role.reason:
+            say(f"{name}: {role.reason}")
 
 
 def _loaded(role: Capability) -> str | bool:

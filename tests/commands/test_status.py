@@ -17,13 +17,15 @@ CORTEX = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def test_status_joins_the_plan_the_services_and_their_health(box):
     done = lobesctl("status", "-i", box.inventory)
     assert done.rows[2:4] == [["gateway", "-", "running", "ok"], ["cortex", CORTEX, "running", "ok"]]
-    assert [row[2] for row in done.rows[4:]] == ["exited", "exited"]
+    assert [row[2] for row in done.rows[4:6]] == ["exited", "exited"]
+    assert f"embedder: {box.gateway.backends()['embedder']['reason']}" in done.stdout
     assert done.width <= 80
 
 
 def test_status_still_shows_health_where_ssh_fails(box):
     done = lobesctl("status", "-i", box.inventory, "-e", f"ansible_port={free_port()}", "--json", status=1)
-    assert done.json["box"]["cortex"] == {"model": CORTEX, "service": None, "health": "ok", "restarts": None}
+    unknown = {"service": None, "restarts": None, "reason": None}
+    assert done.json["box"]["cortex"] == {"model": CORTEX, "health": "ok", **unknown}
     assert "box: SSH fails" in done.stderr and "Connection refused" in done.stderr
 
 
@@ -35,6 +37,18 @@ def test_live_shows_the_other_hosts_when_one_is_dead(mesh):
         assert row in done.rows
     assert done.stderr.startswith("error: orin: ")
     assert done.width <= 80
+
+
+def test_status_and_capabilities_give_the_gateways_reason_for_a_failing_lane(mesh):
+    spark = mesh["spark"]
+    spark["embedder"].engine.broken = True
+    spark.post("/v1/embeddings", {"input": "a"})
+    eventually(lambda: spark.backends()["embedder"]["health"] == "failing")
+    reason = spark.backends()["embedder"]["reason"]
+    for command, state in ((["status", "--live"], "failing"), (["capabilities"], "no")):
+        done = lobesctl(*command, "-i", mesh.inventory, "-l", "spark")
+        assert state in next(row for row in done.rows if row[:1] == ["embedder"])
+        assert f"embedder: {reason}" in " ".join(done.stdout.split())
 
 
 def test_pressure_says_whether_requests_are_shed(mesh, monkeypatch):

@@ -12,12 +12,12 @@ ROLES = ["cortex", "senses", "muse", "worker", "embedder", "reranker", "stt", "t
 FIELDS = "role model runtime endpoint path context quant mtp tools responsibilities forbidden_responsibilities"
 
 
-def offline(shape="spark-lobe", ready=None, **variables):
+def offline(shape="spark-lobe", faults=None, **variables):
     peer = {"lobes_card": "thor", "lobes_shape": "thor-worker", "lobes_origin": PEER}
     peer["lobes_lanes"] = {"worker": {"served_name": "acme/worker", "context": 4096}}
     box = {"lobes_card": "spark", "lobes_shape": shape, "lobes_origin": HERE, **variables}
     catalog = plan({"box": box, "peer": peer}).hosts["box"].catalog
-    return msgspec.json.decode(msgspec.json.encode(capabilities(catalog, HERE, ready)))
+    return msgspec.json.decode(msgspec.json.encode(capabilities(catalog, HERE, faults)))
 
 
 def test_all_eight_roles_stand_in_order_with_exactly_the_contracts_fields():
@@ -64,7 +64,7 @@ def test_the_model_is_as_served_here_or_by_the_peer_and_else_the_default():
 
 def test_offline_a_role_is_ready_if_it_is_loaded():
     assert all(entry["ready"] == entry["loaded"] for entry in offline(lobes_proxy=True).values())
-    assert [name for name, entry in offline(ready={"worker"}).items() if entry["ready"]] == ["worker"]
+    assert [name for name, entry in offline(faults={"worker": None}).items() if entry["ready"]] == ["worker"]
 
 
 def test_stt_offers_realtime_only_where_it_is_loaded():

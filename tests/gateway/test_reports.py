@@ -165,3 +165,13 @@ def test_a_request_has_one_id_in_its_reply_at_the_lane_and_in_both_logs(mesh, bo
 def test_an_odd_request_id_is_replaced(box, given):
     reply = box.get("/nowhere", headers={"X-Request-Id": given})
     assert len(bytes.fromhex(reply.headers["X-Request-Id"])) == 12
+
+
+def test_capabilities_give_the_reason_of_status_with_the_key_and_only_the_state_without(mesh, box):
+    assert "reason" not in box.role("cortex")
+    box["cortex"].stop()
+    eventually(lambda: "refused" in str(mesh["ui"].link("cortex", "box")["reason"]))
+    assert box.role("cortex")["reason"] == box.backends()["cortex"]["reason"]
+    assert mesh["ui"].role("cortex")["reason"] == mesh["ui"].link("cortex", "box")["reason"]
+    keyless = box.get("/capabilities", keyed=False).json["cortex"]
+    assert keyless["reason"] == "Its state is down. Ask with the key to learn why."
