@@ -3,16 +3,10 @@
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 8000;
 const CHAT = "/v1/chat/completions";
+const PATHS = { generate: CHAT, embed: "/v1/embeddings", rerank: "/v1/rerank" };
 
-// A lane's health, as the row's tone and its reason.
-const HEALTH = {
-  ok: ["good", ""],
-  loading: ["wait", "The engine is loading its model."],
-  verifying: ["wait", "A deploy is trying this lane before it takes requests."],
-  draining: ["wait", "It is finishing its open requests and takes no new ones."],
-  stopped: ["off", "Stopped on purpose. lobesctl up starts it again."],
-  down: ["bad", "The engine does not answer. lobesctl doctor says why."],
-};
+// The tone of a lane's health. Any other is "bad".
+const TONES = { ok: "good", loading: "wait", verifying: "wait", draining: "wait", suspect: "wait", stopped: "off" };
 
 const BODIES = {
   [CHAT]: { messages: [{ role: "user", content: "Hello" }] },
@@ -45,54 +39,76 @@ function curl(name, path, endpoint) {
 }
 
 function laneState(backend, host) {
-  const [tone, why] = HEALTH[backend.health] ?? ["bad", ""];
   const { running, waiting } = backend.metrics ?? { running: backend.in_flight };
   return {
-    tone,
-    why,
+    tone: TONES[backend.health] ?? "bad",
+    why: backend.reason ?? "",
     state: backend.health === "ok" ? "ready" : backend.health,
     place: host,
     load: backend.health === "ok" ? joined(`${running} running`, waiting && `${waiting} waiting`) : "",
   };
 }
 
-// `status` is null until the key is known, and then only what /capabilities tells is shown.
-function roleState(role, status) {
-  const backend = status?.backends.find((backend) => backend.lane === role.role);
-  const peers = status?.peers.filter((peer) => peer.role === role.role) ?? [];
-  const readiness = role.ready ? { tone: "good", state: "ready" } : { tone: "bad", state: "not ready" };
-  if (role.hosted_by) {
-    const place = peers.map((peer) => peer.host).join(", ") || role.hosted_by;
-    if (!role.proxied) return { tone: "off", state: "referral", place, why: `Dial ${role.hosted_by} for this role.` };
-    return { ...readiness, place, load: "by proxy", why: peers.flatMap((peer) => peer.reason ?? []).join(" ") };
-  }
-  if (backend) return laneState(backend, status.host);
-  if (role.loaded) return { ...readiness, place: "this host" };
+const readiness = (ready) => (ready ? { tone: "good", state: "ready" } : { tone: "bad", state: "not ready" });
+const referral = (place, origin) => ({ tone: "off", state: "referral", place, why: `Dial ${origin} for it.` });
+
+// Of a role, lane or adapter, by the rule of /capabilities: it is ready if its own lane or any replica is.
+function stateOf(backend, peers, host) {
+  const replicas = peers.filter((peer) => peer.proxied);
+  const ready = replicas.some((peer) => peer.ready);
+  const hosts = peers.map((peer) => peer.host).join(", ");
+  if (backend && (backend.health === "ok" || !ready)) return laneState(backend, host);
+  if (!replicas.length) return referral(hosts, peers[0].origin);
+  const own = backend && `Its lane on ${host} is ${backend.health}. ${backend.reason ?? ""}`;
+  const why = [own, ...replicas.map((peer) => peer.reason)].filter(Boolean).join(" ");
+  return { ...readiness(ready), place: hosts, load: "by proxy", why };
+}
+
+// Until the key is known there is no /status, and only this is shown.
+function capabilityState(role) {
+  if (role.proxied) return { ...readiness(role.ready), place: role.hosted_by, load: "by proxy", why: role.reason };
+  if (role.hosted_by) return referral(role.hosted_by, role.hosted_by);
+  if (role.loaded) return { ...readiness(role.ready), place: "this host", why: role.reason };
   return { tone: "off", state: role.feasible ? "switched off" : "not hosted" };
 }
 
+// By each name that /status knows: the lane of this host that answers to it, and the peers that do.
+function servers(status) {
+  const found = new Map();
+  const of = (name) => found.get(name) ?? found.set(name, { peers: [] }).get(name);
+  for (const backend of status?.backends ?? []) {
+    for (const name of [backend.lane, ...backend.adapters]) of(name).backend = backend;
+  }
+  for (const peer of status?.peers ?? []) of(peer.role).peers.push(peer);
+  return found;
+}
+
 function describe(roles, status) {
+  const found = servers(status);
   const described = Object.values(roles).map((role) => {
     const endpoint = role.endpoint || role.hosted_by;
     const context = role.context && `${role.context.toLocaleString("en")} tokens`;
+    const { backend, peers } = found.get(role.role) ?? {};
     return {
       name: role.role,
       model: role.model,
       facts: joined(role.runtime, context, role.quant, role.tools && "tools"),
       snippet: endpoint ? curl(role.role, role.path, endpoint) : "",
-      ...roleState(role, status),
+      ...(peers ? stateOf(backend, peers, status.host) : capabilityState(role)),
     };
   });
-  const withoutRole = status?.backends.filter((backend) => !Object.hasOwn(roles, backend.lane)) ?? [];
-  return described.concat(
-    withoutRole.map((backend) => ({
-      name: backend.lane,
-      model: backend.served_name,
-      facts: "a lane without a role",
-      snippet: curl(backend.lane, CHAT, location.origin),
-      ...laneState(backend, status.host),
-    })),
-  );
+  for (const [name, { backend, peers }] of found) {
+    if (Object.hasOwn(roles, name)) continue;
+    const { task } = backend ?? peers[0];
+    described.push({
+      name,
+      model: backend?.served_name,
+      facts: joined(backend && backend.lane !== name ? `an adapter of ${backend.lane}` : "no role", task),
+      snippet: curl(name, PATHS[task] ?? CHAT, backend || peers[0].proxied ? location.origin : peers[0].origin),
+      ...stateOf(backend, peers, status.host),
+    });
+  }
+  return described;
 }
 
 // Unchanged text is left alone, so that a selection outlives a refresh.
@@ -170,7 +186,7 @@ async function refresh() {
   clearTimeout(timer);
   const thisRefresh = ++latestRefresh;
   const key = sessionStorage.apiKey;
-  const replies = await Promise.all([get("capabilities"), get("status", key)]).catch(() => null);
+  const replies = await Promise.all([get("capabilities", key), get("status", key)]).catch(() => null);
   if (thisRefresh !== latestRefresh) return;
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 
@@ -185,7 +201,7 @@ async function refresh() {
   drawStatus(status);
   drawRows(describe(roles, status));
   drawAlert(
-    status?.pressure.shed && "This host is under memory pressure: its generate lanes answer 429 until that passes.",
+    status?.pressure.shed && "This host is under memory pressure: its generate lanes leave requests to replicas, or answer 429.",
     status?.config.error && `The last change of configuration was refused: ${status.config.error}`,
   );
 }

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from contract.state import Trouble
 from tests.support.mesh import Host, Mesh
 
 MARKUP = "<script>document.title='run'</script><img src=x>"
@@ -16,9 +17,12 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def running_mesh(tmp_path_factory):
-    lanes = ["cortex", "embedder", "reranker", "stt", "tts", "it's"]
-    spark = Host("spark", "spark-lobe", lanes, lobes_proxy=True, lobes_lanes={"cortex": {"served_name": MARKUP}})
-    thor = Host("thor", "thor-worker", ["worker"], card="thor", lobes_api_key="sesame")
+    lanes = ["cortex", "embedder", "reranker", "stt", "tts", "it's", "bge"]
+    bge, sorter = {"bge": {"model": "acme/bge", "task": "embed"}}, {"sorter": {"model": "acme/sort", "task": "rerank"}}
+    spark = Host("spark", "spark-lobe", lanes, lobes_proxy=True, lobes_lanes={"cortex": {"served_name": MARKUP}} | bge)
+    thor = Host(
+        "thor", "thor-worker", ["worker", *bge, *sorter], card="thor", lobes_api_key="sesame", lobes_lanes=bge | sorter
+    )
     with Mesh(tmp_path_factory.mktemp("page"), spark, thor) as mesh:
         yield mesh
 
@@ -56,14 +60,36 @@ def cell(page, role, field):
 
 def test_it_follows_a_lane_down_and_up_again(mesh, page):
     page.goto(mesh["spark"].origin)
-    expect(page.locator("#summary")).to_have_text("7 of 7 ready")
+    expect(page.locator("#summary")).to_have_text("9 of 9 ready")
     mesh["spark"]["embedder"].stop()
     expect(cell(page, "embedder", "state")).to_have_text("down")
     expect(cell(page, "embedder", "why")).to_contain_text("does not answer")
-    expect(page.locator("#summary")).to_have_text("6 of 7 ready")
+    expect(page.locator("#summary")).to_have_text("8 of 9 ready")
     mesh["spark"]["embedder"].reset()
     expect(cell(page, "embedder", "state")).to_have_text("ready")
     expect(cell(page, "embedder", "why")).to_be_hidden()
+
+
+def test_it_shows_a_failing_and_a_crashed_lane_with_the_gateways_reason(mesh, page):
+    spark = mesh["spark"]
+    page.goto(spark.origin)
+    spark["embedder"].engine.broken = True
+    spark.post("/v1/embeddings", {"input": "a"})
+    spark.state(instances={"tts": spark.instance("tts")}, troubles={"tts": Trouble(crashed=True, reason="it exited")})
+    for lane, state, why in (("embedder", "failing", "told to fail"), ("tts", "crashed", "it exited")):
+        expect(cell(page, lane, "state")).to_have_text(state)
+        expect(cell(page, lane, "why")).to_contain_text(why)
+    expect(page.locator("#summary")).to_have_text("7 of 9 ready")
+
+
+def test_a_named_lane_is_ready_while_any_replica_is(mesh, page):
+    page.goto(mesh["spark"].origin)
+    expect(cell(page, "sorter", "where")).to_have_text("thorby proxy")
+    mesh["spark"]["bge"].stop()
+    expect(cell(page, "bge", "why")).to_contain_text("Its lane on spark is down.")
+    expect(cell(page, "bge", "state")).to_have_text("ready")
+    mesh["thor"]["bge"].stop()
+    expect(cell(page, "bge", "state")).to_have_text("down")
 
 
 def test_it_says_where_each_role_lives_and_why_a_peer_is_not_ready(mesh, page):
@@ -106,7 +132,8 @@ def test_it_asks_for_the_key_and_keeps_it_for_the_tab(mesh, page):
 def test_each_copied_snippet_works_in_a_shell(mesh, page, tmp_path):
     page.goto(mesh["spark"].origin)
     answers = {"tts": "", "stt": "spark/stt", "cortex": "spark/cortex", "worker": "thor/worker", "it's": "spark/it's"}
-    for role, answer in (answers | {"embedder": '"embedding"', "reranker": "relevance_score"}).items():
+    answers |= {"embedder": '"embedding"', "bge": "acme/bge", "reranker": "relevance_score", "sorter": "acme/sort"}
+    for role, answer in answers.items():
         cell(page, role, "name").click()
         cell(page, role, "snippet").get_by_role("button").click()
         copied = page.evaluate("navigator.clipboard.readText()")
