@@ -223,7 +223,8 @@ class Mesh:
     def _settled(self, host):
         assert host.process.poll() is None, host.log.read_text()
         status = host.get("/status").json
-        lanes = [each["reason"] is None for each in status["backends"] if each["lane"] in host.lanes]
+        own = [each for each in status["backends"] if each["lane"] in host.lanes]
+        lanes = [each["health"] == "ok" and not each.get("reason") for each in own]
         links = [
             each["reason"] is None
             for each in status["peers"]
