@@ -12,13 +12,12 @@ from typing import Any, TypeVar
 import click
 from rich.cells import cell_len, set_cell_size
 
-from lobesctl.errors import Failure, Refusal, nearest
+from lobesctl.errors import Failure, Refusal
 from lobesctl.fleet import Fleet, load
 from lobesctl.gateways import KEY_VARIABLE, Gateway
 from lobesctl.options import Command, Source, json_option, reads_inventory
 from lobesctl.output import out, say, table
 from lobesctl.planner.network import split_url
-from lobesctl.planner.registry import shipped
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -74,21 +73,6 @@ def asks_gateways(command: Command) -> Command:
         return command(audience=Audience({url: Gateway(url, key or None)}, None), **others)
 
     return with_audience
-
-
-class RoleName(click.ParamType):  # type: ignore[type-arg]
-    """A role, by any of its names and in any letter case."""
-
-    name = "role"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        data = shipped()
-        if (role := data.names.get(value.lower())) not in data.roles:
-            self.fail(f"'{value}' is no role. {nearest(value.lower(), data.roles)}", param, ctx)
-        return str(role)
-
-    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
-        return click.Choice(list(shipped().roles)).shell_complete(ctx, param, incomplete)
 
 
 def started(work: Callable[[], R]) -> Future[R | Failure]:

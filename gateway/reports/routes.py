@@ -171,6 +171,8 @@ def _backends(config: Config, monitor: Monitor, in_flight: dict[str, int]) -> It
             mark=known.mark,
             in_flight=in_flight.get(name, 0),
             metrics=known.metrics,
+            runtime=lane.model.runtime,
+            context=lane.model.context,
             adapters=tuple(lane.adapters),
             reason=known.reason(name),
             restarts=known.trouble.restarts,

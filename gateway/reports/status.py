@@ -29,6 +29,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     mark: Mark | None
     in_flight: int
     metrics: EngineMetrics | None
+    runtime: str = ""
+    context: int = 0
     adapters: tuple[str, ...] = ()
     reason: str | None = None  # what is wrong, and the next step
     restarts: int = 0

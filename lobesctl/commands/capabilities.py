@@ -5,9 +5,10 @@ from msgspec import Struct
 
 from gateway.reports.capabilities import Capability
 from gateway.reports.capabilities import capabilities as from_catalog
-from lobesctl.asking import Audience, RoleName, ask_all, asks_gateways, fail_if_any, refusal, say_heading, say_table
+from lobesctl.asking import Audience, ask_all, asks_gateways, fail_if_any, refusal, say_heading, say_table
 from lobesctl.errors import Failure, Refusal
 from lobesctl.gateways import Gateway
+from lobesctl.offered import complete, named
 from lobesctl.output import notice, say, say_json
 from lobesctl.planner import HostPlan
 
@@ -49,12 +50,12 @@ def capabilities(audience: Audience, as_json: bool, every_host: bool, offline: b
 
 
 @click.command()
-@click.argument("role", type=RoleName())
+@click.argument("role", shell_complete=complete)
 @asks_gateways
 def endpoint(role: str, audience: Audience, as_json: bool) -> None:
-    """Print the base URL to dial for a role."""
-    gateway, roles = audience.first(Gateway.capabilities)
-    entry = roles[role]
+    """Print the base URL to dial for a role or a lane."""
+    gateway, entry = audience.first(lambda gateway: named(role, gateway))
+    role = entry.name
     if not (url := entry.endpoint or entry.hosted_by):
         remedy = (
             f"It is switched off there: `lobesctl up {role}` says how to start it."

@@ -89,14 +89,14 @@ def _followed(
 
 
 def _lanes(host: HostPlan, typed: str | None) -> list[str]:
-    name = typed and host.data.names.get(typed.lower(), typed.lower())
+    name = typed and host.registry.names.get(typed.lower(), typed.lower())
     lanes = [service.lane for service in host.services if name is None or name in (service.lane.lower(), service.name)]
     return lanes or ([KEEPER] if name == KEEPER else [])
 
 
 def _why_no_log(fleet: Fleet, typed: str) -> str:
     for host in fleet.hosts:
-        if lane := host.lanes.get(host.data.names.get(typed.lower(), typed)):
+        if lane := host.lanes.get(host.registry.names.get(typed.lower(), typed)):
             return f"{lane.name} on {host.name} is adopted from {lane.url}. Its log is with that server."
     known = dict.fromkeys(service.lane for host in fleet.hosts for service in host.services)
     return f"nothing named '{typed}' runs on {', '.join(fleet.selected)}. {nearest(typed.lower(), known)}"

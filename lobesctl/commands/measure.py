@@ -6,11 +6,10 @@ from contextlib import contextmanager
 import click
 from rich.text import Text
 
-from gateway.reports.capabilities import Capability
-from lobesctl.asking import Audience, RoleName, asks_gateways, say_heading, say_table
-from lobesctl.gateways import Gateway
+from lobesctl.asking import Audience, asks_gateways, say_heading, say_table
 from lobesctl.measuring.meter import METRICS, Entry, Meter
 from lobesctl.measuring.profiles import PROFILES, compare
+from lobesctl.offered import choose, complete, offered
 from lobesctl.output import err, notice, say, say_json
 
 NEVER_KNOWN = ("restart_count", "error_count")
@@ -20,16 +19,17 @@ timeout_option = click.option("--timeout", type=click.IntRange(1, 86400), defaul
 
 
 @click.command()
-@click.option("--role", "wanted", type=RoleName(), multiple=True, help="Only this role. May be repeated.")
+@click.option("--role", "--lane", "wanted", multiple=True, shell_complete=complete, help="Only this. May be repeated.")
 @rounds_option
 @timeout_option
 @asks_gateways
 def measure(wanted: tuple[str, ...], rounds: int, timeout: int, audience: Audience, as_json: bool) -> None:
-    """Time each role: latency and throughput."""
-    gateway, roles = audience.first(_admitted)
+    """Time each role and lane: latency and throughput."""
+    gateway, known = audience.first(offered)
+    chosen = [choose(typed, known) for typed in wanted] or known.values()
     with _progress() as show:
         meter = Meter(gateway, rounds, timeout, show)
-        measurements = {name: meter.measure(roles[name]) for name in wanted or roles}
+        measurements = {each.name: meter.measure(each) for each in chosen}
     entries = {name: each.entry for name, each in measurements.items()}
     if as_json:
         say_json(entries)
@@ -54,7 +54,7 @@ def measure(wanted: tuple[str, ...], rounds: int, timeout: int, audience: Audien
 def benchmark(profile: str, rounds: int, timeout: int, audience: Audience, as_json: bool) -> None:
     """Compare generate lanes side by side."""
     plan = audience.fleet.plan if audience.fleet else None
-    gateway, roles = audience.first(_admitted)
+    gateway, roles = audience.first(offered)
     with _progress() as show:
         meter = Meter(gateway, rounds, timeout, show)
         comparisons = {name: compare(name, meter, roles, plan) for name in PROFILES if profile in (name, "all")}
@@ -66,11 +66,6 @@ def benchmark(profile: str, rounds: int, timeout: int, audience: Audience, as_js
         _side_by_side(comparison.columns)
         if comparison.reason:
             notice(comparison.reason)
-
-
-def _admitted(gateway: Gateway) -> dict[str, Capability]:
-    gateway.status()  # a wrong key fails the command here, and does not pass for eight roles that are down
-    return gateway.capabilities()
 
 
 @contextmanager

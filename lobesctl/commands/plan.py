@@ -8,6 +8,7 @@ from lobesctl.options import Source, json_option, reads_inventory
 from lobesctl.output import notice, out, say, say_json, table
 from lobesctl.planner import HostPlan
 from lobesctl.planner.lanes import LanePlan
+from lobesctl.planner.mesh import offers
 from lobesctl.planner.registry import shipped
 
 HOSTS_ACROSS = 4  # keeps the table of roles within 80 columns
@@ -33,14 +34,16 @@ def plan(source: Source, as_json: bool) -> None:
 
 def _roles(hosts: list[HostPlan]) -> Table:
     roles = table("role", *(host.name for host in hosts))
-    for role in shipped().roles:
-        roles.add_row(role, *(_place(host, role) for host in hosts))
+    local = (offer.name for host in hosts for offer in offers(host))
+    for name in dict.fromkeys([*shipped().roles, *local, *(name for host in hosts for name in host.catalog.routes)]):
+        roles.add_row(name, *(_place(host, name) for host in hosts))
     return roles
 
 
 def _place(host: HostPlan, role: str) -> str:
-    if lane := host.lanes.get(role):
-        return "adopted" if lane.adopted else "here"
+    for lane in host.lanes.values():
+        if role == lane.name or role in lane.given.adapters:
+            return "adopted" if lane.adopted else "here"
     if route := host.catalog.routes.get(role):
         more = f" +{len(route.peers) - 1}" if route.proxy and len(route.peers) > 1 else ""
         return f"{'via' if route.proxy else 'see'} {route.peers[0].host}{more}"
@@ -53,14 +56,15 @@ def _memory(host: HostPlan) -> str:
     if card.ceiling:
         size = f", {total * card.memory_gib:.0f} of {card.memory_gib:.0f} GiB" if card.memory_gib else ""
         heading += f": {total:.2f} of memory{size}, ceiling {card.ceiling:.2f}"
-    width = max((len(lane.served.id) for lane in host.lanes.values()), default=0)
-    return "\n".join([heading, *(_lane(lane, width) for lane in host.lanes.values())])
+    name_width = max([8, *map(len, host.lanes)])
+    model_width = max((len(lane.served.id) for lane in host.lanes.values()), default=0)
+    return "\n".join([heading, *(_lane(lane, name_width, model_width) for lane in host.lanes.values())])
 
 
-def _lane(lane: LanePlan, width: int) -> str:
+def _lane(lane: LanePlan, name_width: int, model_width: int) -> str:
     budget = f"{lane.share:.2f} {'measured' if lane.measured else 'declared'}" if lane.share else ""
-    model = f"{lane.served.id:{width}} {lane.served.context or '':>6}"
-    return f"  {lane.name:8} {model} {'adopted' if lane.adopted else budget}".rstrip()
+    model = f"{lane.served.id:{model_width}} {lane.served.context or '':>6}"
+    return f"  {lane.name:{name_width}} {model} {'adopted' if lane.adopted else budget}".rstrip()
 
 
 def _summary(host: HostPlan) -> dict[str, object]:
@@ -72,6 +76,9 @@ def _summary(host: HostPlan) -> dict[str, object]:
         "lanes": {
             lane.name: {
                 "model": lane.served.id,
+                "task": lane.task,
+                "engine": lane.served.runtime,
+                "adapters": list(lane.given.adapters),
                 "context": lane.served.context,
                 "memory": round(lane.share, 4),
                 "measured": lane.measured,

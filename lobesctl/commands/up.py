@@ -7,6 +7,7 @@ from lobesctl.commands.deploy import conclude
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
 from lobesctl.options import Run, Source, changes_hosts
+from lobesctl.planner.additions import spelled
 from lobesctl.planner.registry import shipped
 from lobesctl.runner import play
 
@@ -18,7 +19,7 @@ STACK = "colleague-stack"
 @click.option("--down", is_flag=True, help="Stop it. It stays stopped through deploys and reboots.")
 @changes_hosts
 def up(target: str, down: bool, source: Source, run: Run) -> None:
-    """Start or stop one role, and no other.
+    """Start or stop one lane, and no other.
 
     TARGET is a role or a lane, or colleague-stack for the six default roles.
     """
@@ -32,23 +33,26 @@ def up(target: str, down: bool, source: Source, run: Run) -> None:
 
 
 def _lanes(fleet: Fleet, target: str) -> list[str]:
-    data = shipped()
+    registry, hosts = shipped(), fleet.plan.hosts.values()
     if target.lower() == STACK:
-        return [role for role, slot in data.roles.items() if not slot.optional]
-    known = dict.fromkeys([*data.slots, *(lane for host in fleet.hosts for lane in host.lanes)])
-    lane = data.names.get(target.lower(), target)
-    if lane not in known:
-        raise Failure(f"'{target}' is no role. {nearest(target.lower(), [*known, STACK])}")
-    return [lane]
+        return [role for role, slot in registry.roles.items() if not slot.optional]
+    own = (name for host in hosts for name in host.settings.lanes if name.lower() not in registry.names)
+    known = dict.fromkeys([*registry.slots, *own])
+    if lane := spelled(registry.names.get(target.lower(), target), known):
+        return [lane]
+    lane_of = {name: lane.name for host in hosts for lane in host.lanes.values() for name in lane.given.adapters}
+    if adapter := spelled(target, lane_of):
+        raise Failure(f"{adapter} is an adapter, which starts and stops with its lane. Name {lane_of[adapter]}.")
+    raise Failure(f"'{target}' is no role or lane. {nearest(target.lower(), [*known, STACK])}")
 
 
 def _not_hosted(fleet: Fleet, lane: str) -> str:
-    slot = shipped().slots[lane]
+    slot = shipped().slots.get(lane)
     if elsewhere := [name for name, host in fleet.plan.hosts.items() if lane in host.lanes]:
         return f"{lane} runs on {', '.join(elsewhere)}, which -l leaves out. Change -l, or this host's lobes_shape."
-    if slot.speech and not any(host.settings.audio for host in fleet.hosts):
+    if slot and slot.speech and not any(host.settings.audio for host in fleet.hosts):
         remedy = "lobes_audio: true"
-    elif any(lane in host.switched_off for host in fleet.hosts):
+    elif slot is None or any(lane in host.switched_off for host in fleet.hosts):
         remedy = f"lobes_lanes.{lane}.enabled: true"
     else:
         remedy = "a lobes_shape that has it" if slot.path else f"lobes_lanes: {{{lane}: {{}}}}"

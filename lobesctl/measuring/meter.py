@@ -1,4 +1,4 @@
-"""Measures the roles of one gateway, one at a time, so that no probe disturbs another."""
+"""Measures the roles and lanes of one gateway, one at a time, so that no probe disturbs another."""
 
 import statistics
 import wave
@@ -9,12 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from contract.catalog import Task
-from gateway.reports.capabilities import Capability
 from lobesctl.errors import Failure
 from lobesctl.gateways import Gateway
 from lobesctl.measuring import probes
 from lobesctl.measuring.probes import Figures, Subject
-from lobesctl.planner.registry import shipped
+from lobesctl.offered import Offered
 
 Family = Literal["llm", "embed_rerank", "audio"]
 Probe = Callable[[Subject], Figures]
@@ -55,23 +54,22 @@ class Meter:
         self.gateway, self.rounds, self.timeout, self.progress = gateway, rounds, timeout, progress
         self._done: dict[str, Measurement] = {}
 
-    def measure(self, role: Capability) -> Measurement:
-        """Each role is probed once, however many profiles show it."""
-        if role.role not in self._done:
-            self._done[role.role] = self._measure(role)
-        return self._done[role.role]
+    def measure(self, role: Offered) -> Measurement:
+        """Each is probed once, however many profiles show it."""
+        if role.name not in self._done:
+            self._done[role.name] = self._measure(role)
+        return self._done[role.name]
 
-    def _measure(self, role: Capability) -> Measurement:
-        slot = shipped().roles.get(role.role)
-        family, warm_up, probe = METHODS[slot.task if slot else "generate"]
+    def _measure(self, role: Offered) -> Measurement:
+        family, warm_up, probe = METHODS[role.task]
         figures: Figures = {}
         if (reason := _not_served(role)) is None:
             try:
                 figures = self._figures(role, family, warm_up, probe)
             except Failure as failure:
-                reason = f"{role.role} could not be measured: {failure}"
+                reason = f"{role.name} could not be measured: {failure}"
         entry = Entry(
-            role=role.role,
+            role=role.name,
             family=family,
             model=role.model,
             runtime=role.runtime,
@@ -82,14 +80,14 @@ class Meter:
         )
         return Measurement(entry, reason)
 
-    def _figures(self, role: Capability, family: Family, warm_up: Probe, probe: Probe) -> Figures:
-        subject = Subject(self.gateway, role.role, role.context, self.timeout)
-        self.progress(f"{role.role}: warming up")
+    def _figures(self, role: Offered, family: Family, warm_up: Probe, probe: Probe) -> Figures:
+        subject = Subject(self.gateway, role.name, role.context, self.timeout)
+        self.progress(f"{role.name}: warming up")
         _sample(warm_up, subject)
         samples: list[Figures] = []
         failures: list[Failure] = []
         for number in range(1, self.rounds + 1):
-            self.progress(f"{role.role}: round {number} of {self.rounds}")
+            self.progress(f"{role.name}: round {number} of {self.rounds}")
             try:
                 samples.append(_sample(probe, subject))
             except Failure as failure:
@@ -101,14 +99,15 @@ class Meter:
         figures: Figures = {name: _median([sample[name] for sample in samples]) for name in samples[0]}
         return figures | {
             "context": role.context,
-            "mem_usage_pct": self._cache_use(role.role) if family == "llm" else None,
+            "mem_usage_pct": self._cache_use(role.name) if family == "llm" else None,
             "batch_size": probes.BATCH_SIZE,
             "loaded": role.loaded,
             "failure_rate": round(len(failures) / self.rounds, 3),
         }
 
-    def _cache_use(self, lane: str) -> float | None:
-        metrics = next((backend.metrics for backend in self.gateway.status().backends if backend.lane == lane), None)
+    def _cache_use(self, name: str) -> float | None:
+        backends = self.gateway.status().backends
+        metrics = next((backend.metrics for backend in backends if name in (backend.lane, *backend.adapters)), None)
         return round(metrics.kv_cache_usage * 100, 1) if metrics and metrics.kv_cache_usage is not None else None
 
 
@@ -124,11 +123,11 @@ def _median(values: list[float | None]) -> float | None:
     return float(f"{statistics.median(known):.4g}") if known else None
 
 
-def _not_served(role: Capability) -> str | None:
+def _not_served(role: Offered) -> str | None:
     if role.ready:
         return None
     if role.loaded or role.proxied:
-        return f"{role.role} is not ready. `lobesctl doctor` says why."
+        return f"{role.name} is not ready. `lobesctl doctor` says why."
     if role.hosted_by:
-        return f"{role.role} is served by {role.hosted_by}. Measure it there."
-    return f"{role.role} is {'switched off' if role.feasible else 'not hosted'}."
+        return f"{role.name} is served by {role.hosted_by}. Measure it there."
+    return f"{role.name} is {'switched off' if role.feasible else 'not hosted'}."

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from gateway.reports.capabilities import Capability
 from lobesctl.measuring.meter import Entry, Meter
+from lobesctl.offered import Offered
 from lobesctl.planner import Plan
 
 TWINS = "qwen-nvfp4-vs-bf16"
@@ -25,7 +24,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     columns: dict[str, Entry]
 
 
-def compare(profile: str, meter: Meter, roles: Mapping[str, Capability], plan: Plan | None) -> Comparison:
+def compare(profile: str, meter: Meter, roles: Mapping[str, Offered], plan: Plan | None) -> Comparison:
     columns, reasons = [roles[name] for name in PROFILES[profile]], []
     if profile == TWINS:
         if plan is None:
@@ -44,7 +43,7 @@ def compare(profile: str, meter: Meter, roles: Mapping[str, Capability], plan: P
     )
 
 
-def _twin(meter: Meter, roles: Mapping[str, Capability], plan: Plan) -> Capability | None:
+def _twin(meter: Meter, roles: Mapping[str, Offered], plan: Plan) -> Offered | None:
     host = plan.hosts[meter.gateway.name]
     lanes = dict(host.lanes)
     for role, route in host.catalog.routes.items():
@@ -53,19 +52,4 @@ def _twin(meter: Meter, roles: Mapping[str, Capability], plan: Plan) -> Capabili
     if (cortex := lanes.pop("cortex", None)) is None:
         return None
     twin = next((lane for lane in lanes.values() if lane.served.variant_of in (cortex.source, cortex.served.id)), None)
-    if twin is None or twin.name in roles:
-        return roles[twin.name] if twin else None
-    # A lane without a role has no entry in /capabilities, so it gets one like cortex's.
-    health = {backend.lane: backend.health for backend in meter.gateway.status().backends}.get(twin.name)
-    return replace(
-        roles["cortex"],
-        role=twin.name,
-        model=twin.served.id,
-        runtime=twin.served.runtime,
-        context=twin.served.context,
-        ready=health == "ok",
-        loaded=health not in (None, "stopped"),
-        feasible=health is not None,
-        hosted_by=None,
-        proxied=False,
-    )
+    return roles.get(twin.name) if twin else None

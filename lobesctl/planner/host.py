@@ -35,10 +35,6 @@ class Host(Struct, frozen=True, kw_only=True):
         return self.settings.origin or ""
 
     @property
-    def data(self) -> Registry:
-        return self.registry
-
-    @property
     def spare_ports(self) -> tuple[int, ...]:
         return spare_ports(self.settings, self.lanes)
 

@@ -65,7 +65,8 @@ def test_lanes_that_fail_are_null_and_the_rest_are_still_measured(mesh):
     spark, calls = mesh["spark"], itertools.count()
 
     async def every_other(request, answer):
-        spark["tts"].engine.broken = next(calls) % 2 == 1
+        measures = probes.SENTENCE.encode() in await request.read()  # the gateway sends trials of its own
+        spark["tts"].engine.broken = measures and next(calls) % 2 == 1
         return await answer(request)
 
     spark["tts"].script = every_other
