@@ -12,6 +12,7 @@ from ansible.utils.vars import transform_to_native_types
 from msgspec import Struct
 
 from lobesctl.errors import Failure, Refusal, nearest
+from lobesctl.misread import misread_keys
 from lobesctl.options import Source
 from lobesctl.planner.settings import is_ours
 from lobesctl.project import PLAYBOOKS
@@ -46,15 +47,25 @@ class Inventory(Struct, frozen=True, kw_only=True):
 
 def read(source: Source) -> Inventory:
     # Importing this checks the terminal, which only the command line should do, not a playbook's plugin.
+    from ansible.cli import CLI
     from ansible.cli.inventory import InventoryCLI
+    from ansible.inventory.manager import InventoryManager
+    from ansible.parsing.dataloader import DataLoader
+    from ansible.plugins.loader import add_all_plugin_dirs
     from ansible.vars.hostvars import HostVars
+    from ansible.vars.manager import VariableManager
 
     sources = _sources(source)
-    cli = InventoryCLI(["ansible-inventory", "--list", f"--playbook-dir={PLAYBOOKS}", *arguments(source, sources)])
     try:
-        cli.parse()
-        super(InventoryCLI, cli).run()  # loads the plugins, and lists nothing
-        loader, manager, variables = cli._play_prereqs()
+        # The base class only loads the plugins and parses the options, from which VariableManager takes -e.
+        CLI.run(InventoryCLI(["ansible-inventory", "--list", *arguments(source, sources)]))
+        loader = DataLoader()
+        loader.set_basedir(str(PLAYBOOKS))
+        add_all_plugin_dirs(str(PLAYBOOKS))
+        identities = [*constants.DEFAULT_VAULT_IDENTITY_LIST, *source.vault_ids]
+        loader.set_vault_secrets(CLI.setup_vault_secrets(loader, identities, auto_prompt=False))
+        manager = InventoryManager(loader, list(sources))
+        variables = VariableManager(loader, manager, CLI.version_info())
         groups = manager.get_groups_dict()
         hosts = group_variables(groups, HostVars(manager, variables, loader), sources)
         manager.subset(source.limit)
@@ -92,6 +103,7 @@ def group_variables(
                     hosts[host][str(name)] = transform_to_native_types(variables[name], redact=False)
                 except AnsibleError as error:
                     problems.append(f"{host}: {name} cannot be resolved: {error}{_remedy(error, ())}")
+    problems += misread_keys(hosts, sources)
     if problems:
         raise Refusal(problems)
     return hosts

@@ -106,6 +106,25 @@ def test_what_cannot_be_read_names_its_cause(tmp_path, name, text, says):
     assert says in lobesctl("plan", "-i", save(tmp_path, {name: text}), status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("files", "where"),
+    [
+        ({"hosts.yml": YAML.replace("two", "01234567")}, "lobes_api_key"),
+        ({"hosts": INI.replace("two", "0x1F")}, "lobes_api_key"),
+        (SPREAD | {"host_vars/thor.yml": "lobes_client_keys: {me: 1_000}"}, "lobes_client_keys.me"),
+    ],
+    ids=["octal", "hexadecimal in INI", "in a vars folder"],
+)
+def test_a_key_that_ansible_would_change_is_refused(tmp_path, files, where):
+    said = lobesctl("plan", "-i", save(tmp_path, files), status=1).stderr
+    assert f"thor: {where} was read as a number, which changed it. Put it in quotes." in said
+
+
+def test_a_key_of_digits_that_is_read_as_typed_is_kept(tmp_path):
+    inventory = save(tmp_path, {"hosts.yml": YAML.replace("two", "83").replace("one", '"0123"')})
+    assert lobesctl("keys", "show", "thor", "-i", inventory).stdout == "83\n"
+
+
 def test_without_an_inventory_a_command_names_init(tmp_path):
     assert "lobesctl init" in lobesctl("plan", cwd=tmp_path, HOME=tmp_path, status=1).stderr
 
