@@ -6,6 +6,6 @@ shipped_defaults:
   dir: ~/.local/share/lobes
   hf_cache: ~/.cache/huggingface
   python_image: python:3.12-slim
-  tunnel_image: cloudflare/cloudflared:2025.8.1
+  tunnel_image: cloudflare/cloudflared:2026.11.2
   serial: 1
   start_timeout: 1200  # a large model takes up to 7 minutes, and longer the first time, while vLLM compiles
