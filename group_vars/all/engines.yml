@@ -89,12 +89,13 @@ shipped_engines:
 # What a program runs in: an image under `docker`, a virtualenv under `native`.
 # One with a `dockerfile` is built on the host from `base`. One without is `base` itself.
 shipped_environments:
-  gateway: {base: python, dockerfile: python, package: gateway, imports: [contract], requirements: requirements.txt}
-  cpu: {base: python, dockerfile: python, package: sidecars, requirements: requirements/cpu.txt}
-  parakeet: {base: vllm, dockerfile: parakeet, package: sidecars, requirements: requirements/parakeet.txt}
-  chatterbox: {base: vllm, dockerfile: chatterbox, package: sidecars, requirements: requirements/chatterbox.txt}
-  vllm: {base: vllm, pins: [vllm==0.31.0]}
-  supervisor: {base: python, pins: [supervisor==4.3.0]}
+  gateway:
+    {base: python_image, dockerfile: python, package: gateway, imports: [contract], requirements: requirements.txt}
+  cpu: {base: python_image, dockerfile: python, package: sidecars, requirements: requirements/cpu.txt}
+  parakeet: {base: vllm_image, dockerfile: parakeet, package: sidecars, requirements: requirements/parakeet.txt}
+  chatterbox: {base: vllm_image, dockerfile: chatterbox, package: sidecars, requirements: requirements/chatterbox.txt}
+  vllm: {base: vllm_image, pins: [vllm==0.31.0]}
+  supervisor: {base: python_image, pins: [supervisor==4.3.0]}
 
 # The budgets were measured on this image, a nightly build of vLLM 0.23.1.
 shipped_vllm_image: &measured vllm/vllm-openai@sha256:7c5a10e9a8b3c8642f4d0463a41215176c0dd834b4f0967287c7e3e517cf1be9

@@ -11,7 +11,7 @@ from lobesctl.planner.engines import adapter_of
 from lobesctl.planner.host import Host
 from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.mesh import Mesh, offers
-from lobesctl.planner.network import is_origin, split_url
+from lobesctl.planner.network import is_host_pattern, is_origin, split_url
 
 _POSITIVE = ("max_body_mb", "max_buffered_mb", "connect_timeout", "read_timeout", "probe_interval", "retry_after")
 
@@ -107,8 +107,13 @@ class CatalogPlanner:
         problems += [f"lobes_gateway.{name} must be above 0." for name in _POSITIVE if getattr(settings, name) <= 0]
         if settings.public_url and split_url(settings.public_url) is None:
             problems.append("lobes_gateway.public_url takes a plain URL, as in https://chat.example.com.")
-        if not all(origin == "*" or is_origin(origin) for origin in settings.cors_origins):
-            problems.append("lobes_gateway.cors_origins takes origins, as in https://chat.example.com or app://notes.")
+        if not all(map(is_origin, settings.cors_origins)):
+            problems.append(
+                "lobes_gateway.cors_origins takes origins, as in https://chat.example.com, app://notes or "
+                "moz-extension://*. A * stands for all of a scheme, and never for part of a name."
+            )
+        if not all(map(is_host_pattern, settings.allowed_hosts)):
+            problems.append("lobes_gateway.allowed_hosts takes names of hosts, as in ai.example.com or *.lan.")
 
         default = settings.default_model
         if default != "cortex":

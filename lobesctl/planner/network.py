@@ -11,6 +11,7 @@ from lobesctl.planner.settings import Settings
 
 LOOPBACK = "127.0.0.1"
 NAMED_ADDRESSES = ("tailnet", "docker")
+SCHEME = r"[a-z][a-z\d+.-]*"
 API_VERSION = re.compile(r"/v\d((alpha|beta)\d*)?(?=/|$)")
 
 
@@ -33,8 +34,17 @@ def split_base_url(url: str) -> tuple[str, str]:
 
 
 def is_origin(text: str) -> bool:
-    """Whether a client may send it as its Origin. Desktop apps and browser extensions have schemes of their own."""
-    return bool(split_url(text) or re.fullmatch(r"(?!https?:)[a-z][a-z\d+.-]*://[\w.:-]*/?", text, re.IGNORECASE))
+    """Whether a client may send it as its Origin, or it is `*` or `SCHEME://*`, which stand for many.
+
+    Desktop apps and browser extensions have schemes of their own.
+    """
+    pattern = rf"\*|{SCHEME}://\*|(?!https?:){SCHEME}://[\w.:-]*/?"
+    return bool(split_url(text) or re.fullmatch(pattern, text, re.IGNORECASE))
+
+
+def is_host_pattern(text: str) -> bool:
+    """Whether it is a host's name or URL, in which `*` may stand for any part of the name."""
+    return split_url((text if "//" in text else f"http://{text}").replace("*", "x")) is not None
 
 
 def dialled(url: str) -> tuple[str, int]:

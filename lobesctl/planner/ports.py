@@ -68,8 +68,9 @@ def _collisions(ports: Mapping[str, int], lanes: Mapping[str, LanePlan], setting
         elif port in holders:
             yield f"{needs}, which {holders[port]} has. Set lobes_lane_port to another first port."
         holders[port] = "the tunnel"
+    gateway = {(address, settings.port) for address in (*settings.listen, dialled(settings.origin or "")[0])}
     for lane, host, port in _adopted(lanes):
-        if host in (LOOPBACK, "localhost", "0.0.0.0") and port in holders:
+        if (host, port) in gateway or (host in (LOOPBACK, "localhost", "0.0.0.0") and port in holders):
             yield (
                 f"{lane.where}.url has the port {port}, which lobes gives to {holders[port]}. "
                 "Move that server, or change lobes_port or lobes_lane_port."

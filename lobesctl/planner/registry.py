@@ -117,7 +117,7 @@ class Engine(Struct, frozen=True, kw_only=True):
 
 
 class Environment(Struct, frozen=True, kw_only=True):
-    base: Literal["python", "vllm"]
+    base: Literal["python_image", "vllm_image"]
     dockerfile: str | None = None
     package: str | None = None
     imports: tuple[str, ...] = ()  # the other packages of lobes that it needs

@@ -43,7 +43,8 @@ def build(name: str, host: Host, sidecar: str | None = None) -> Build:
         files["requirements.txt"] = pins
         return Build(virtualenv=virtualenv, folder=f"build/{name}-{digest(files)}", files=files)
 
-    base = settings.python_image if environment.base == "python" else settings.vllm_image or host.registry.vllm_image
+    bases = {"python_image": settings.python_image, "vllm_image": settings.vllm_image or host.registry.vllm_image}
+    base = bases[environment.base]
     if environment.dockerfile is None:
         return Build(image=base)
     files["Dockerfile"] = render(

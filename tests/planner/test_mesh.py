@@ -120,3 +120,11 @@ def test_warnings(hosts, says):
 
 def test_a_sound_plan_has_no_warning():
     assert plan({"a": host(audio=True, vllm_image="vllm/vllm-openai:v0.31.0-ubuntu2404")}).warnings == ()
+
+
+def test_origins_of_any_scheme_and_patterns_of_hosts_reach_the_gateway():
+    origins = ["*", "https://Chat.example.com/", "app://obsidian.md", "file://", "moz-extension://*", "https://*"]
+    names = ["*.lan", "ai.example.com:8000", "https://ai-*.test"]
+    settings = planned(gateway={"cors_origins": origins, "allowed_hosts": names}).catalog.settings
+    assert settings.cors_origins == ("*", "https://chat.example.com", *origins[2:])
+    assert settings.allowed_hosts == tuple(names)

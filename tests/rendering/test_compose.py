@@ -31,3 +31,25 @@ def test_lanes_get_the_token_and_the_cache_and_the_gateway_gets_neither(tmp_path
     assert found["cortex"]["volumes"][0]["source"] == "/home/op/.cache/huggingface"
     assert "hf_secret" not in str(found["gateway"]) + (tmp_path / "docker-compose.yml").read_text()
     assert found["gateway"]["user"] == "1000:1000"
+
+
+@pytest.mark.parametrize(
+    ("card", "tag"),
+    [
+        ("spark", "server-cuda13"),
+        ("thor", "latest-jetson-thor"),
+        ("orin", "latest-jetson-orin"),
+        ("blackwell", "server-cuda13"),
+        ("generic", "server-cuda"),
+        ("cpu", "server"),
+    ],
+)
+def test_llama_cpp_has_an_image_for_the_card_and_reads_the_owners_files_only(tmp_path, card, tag):
+    lane = {"model": "/srv/$my model.gguf", "adapters": {"legal": "/srv/legal.gguf"}}
+    found = services(tmp_path, card, "gateway-only", lanes={"007": lane})["007"]
+    assert found["image"].rpartition(":")[2] == tag
+    assert found["environment"]["LLAMA_CACHE"] == "/huggingface/hub"
+    assert [(each["source"], each["target"], each["read_only"]) for each in found["volumes"][1:]] == [
+        (path, path, True) for path in ("/srv/$my model.gguf", "/srv/legal.gguf")
+    ]
+    assert ("deploy" in found or "runtime" in found) == (card != "cpu")

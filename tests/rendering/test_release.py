@@ -4,6 +4,8 @@ import jinja2
 import pytest
 
 from lobesctl.errors import Failure
+from lobesctl.project import source
+from lobesctl.rendering import builds
 from lobesctl.rendering.release import render_release
 from tests.support.planning import planned, released
 
@@ -27,6 +29,29 @@ def digests(**variables):
 def test_only_the_touched_services_restart(runtime, change, restarted):
     before, after = digests(runtime=runtime), digests(runtime=runtime, **change)
     assert {lane for lane in before if before[lane] != after[lane]} == restarted
+
+
+@pytest.mark.parametrize(("card", "runtime"), [("spark", "docker"), ("cpu", "docker"), ("cpu", "native")])
+@pytest.mark.parametrize(
+    ("edited", "users"),
+    [
+        ("sidecars/pooling/app.py", {"embedder", "reranker"}),
+        ("sidecars/tts/app.py", {"tts"}),
+        ("sidecars/worker.py", {"embedder", "reranker", "stt", "tts"}),
+    ],
+)
+def test_a_change_to_a_sidecar_rebuilds_only_what_runs_it(monkeypatch, card, runtime, edited, users):
+    def built():
+        services = released(card, audio=True, runtime=runtime).manifest.services
+        return {service.lane: (service.runs_in, service.source, service.digest) for service in services}
+
+    def with_the_edit(folder):
+        return {path: text + b"#" * (path == edited) for path, text in source(folder).items()}
+
+    before = built()
+    monkeypatch.setattr(builds, "source", with_the_edit)
+    changed = {lane for lane, made in built().items() if made != before[lane]}
+    assert changed == (users if card == "cpu" else users & {"stt", "tts"})
 
 
 def test_keys_are_no_part_of_a_release():

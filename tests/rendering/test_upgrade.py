@@ -8,10 +8,9 @@ import sys
 from contract.release import SERVICE_FILES, Manifest, recipe
 from contract.stored import convert
 from lobesctl.planner.registry import shipped
-from lobesctl.project import ROOT
+from tests.support import first_release
 from tests.support.planning import host, released
 
-RELEASE = "bf5ce72"
 RENDER = """
 import json, sys
 from pathlib import Path
@@ -60,8 +59,7 @@ def recipes(files):
 
 
 def test_every_lane_of_the_first_release_keeps_its_recipe(tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive, check=True)
+    first_release.unpack(tmp_path)
     done = subprocess.run(
         [sys.executable, "-c", RENDER],
         cwd=tmp_path,
