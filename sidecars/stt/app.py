@@ -13,7 +13,7 @@ from sidecars.stt.realtime import Session
 from sidecars.stt.vad import RATE
 from sidecars.worker import Urgency
 
-SHORT_BYTES = 100_000  # three seconds of a wav at 16 kHz
+SHORT_BYTES = 160_000  # five seconds of a wav at 16 kHz
 
 TRANSCRIBER = web.AppKey("transcriber", Transcriber)
 MODEL = web.AppKey("model", str)

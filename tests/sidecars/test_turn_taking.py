@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from contract import samples
 from sidecars.errors import Refusal
 from sidecars.pooling import app as pooling_app
 from sidecars.stt import recording
@@ -27,8 +28,8 @@ def until(condition):
         time.sleep(0.005)
 
 
-def upload(stt, samples):
-    files = {"file": record(samples, 16000)}
+def upload(stt, sound):
+    files = {"file": record(sound, 16000)}
     return stt.http.post("/v1/audio/transcriptions", files=files)
 
 
@@ -57,8 +58,11 @@ def test_a_live_turn_goes_before_uploaded_recordings(stt):
     assert overtake(stt, lambda: upload(stt, RECORDING), speak) == "piece 2."
 
 
-def test_a_short_recording_goes_before_long_ones(stt):
-    reply = overtake(stt, lambda: upload(stt, RECORDING), lambda: upload(stt, sentence()))
+def test_a_recording_as_short_as_the_gateways_trial_goes_before_long_ones(stt):
+    def trial():
+        return stt.http.post("/v1/audio/transcriptions", files={"file": samples.recording()})
+
+    reply = overtake(stt, lambda: upload(stt, RECORDING), trial)
     assert reply.json() == {"text": "piece 2."}
 
 
