@@ -6,11 +6,10 @@ import sys
 
 import pytest
 
-from lobesctl.project import ROOT
+from tests.support import first_release
 from tests.support.commands import environment
 from tests.support.mesh import CHAT, Host, Mesh, chat_body, eventually
 
-FIRST_RELEASE = "bf5ce72"
 PLAN = """
 import json, sys, msgspec
 from lobesctl.planner import plan
@@ -46,9 +45,10 @@ def running(tmp_path_factory):
     old.vars["lobes_lanes"]["embedder"] = {"enabled": False}
     for host in (old, new):
         host.vars |= {"lobes_proxy": True, "lobes_api_key": f"{host.name}-key"}
-    old.source, old.inventory = tmp_path_factory.mktemp("first"), {"old": old.vars, "new": new.vars}
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=old.source, check=True)
+    old.source, old.inventory = (
+        first_release.unpack(tmp_path_factory.mktemp("first")),
+        {"old": old.vars, "new": new.vars},
+    )
     with Mesh(tmp_path_factory.mktemp("mesh"), old, new) as mesh:
         assert "reason" not in old.backends()["cortex"], "it is today's gateway that runs"
         yield mesh
