@@ -108,7 +108,7 @@ def test_recordings_that_are_slow_to_decode_hold_up_no_live_audio(stt, monkeypat
     monkeypatch.setattr(recording, "read", lambda file: arrived.append(file) or held())
     with ThreadPoolExecutor(uploads) as callers:
         try:
-            replies = [callers.submit(upload, stt, silence(4)) for _ in range(uploads)]
+            replies = [callers.submit(upload, stt, silence(6)) for _ in range(uploads)]
             until(lambda: len(arrived) == uploads)
             with stt.sdk.realtime.connect(model="stt") as session:
                 stream(session, sentence(24000), silence(1, 24000))
