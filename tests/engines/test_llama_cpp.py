@@ -1,14 +1,16 @@
 """lobes deploys a real llama-server."""
 
 import base64
-import struct
-import zlib
+import subprocess
 
 import pytest
 
+from lobesctl.demo_questions import plain_png
+from lobesctl.planner.registry import shipped
 from tests.engines.every_engine import CONTEXT, Box, EveryEngine
 from tests.support import real_engines
 from tests.support.hub import Hub
+from tests.support.planning import planned
 
 pytestmark = pytest.mark.slow
 
@@ -45,14 +47,27 @@ def box(tmp_path_factory):
 
 
 def picture(colour):
-    """A PNG of one colour."""
+    url = f"data:image/png;base64,{base64.b64encode(plain_png(*colour)).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
 
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    header, rows = struct.pack(">IIBBBBB", 64, 64, 8, 2, 0, 0, 0), (b"\0" + bytes(colour) * 64) * 64
-    png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
-    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(png).decode()}"}}
+def test_llama_server_accepts_the_command_lines_of_every_card():
+    def accepts(arguments):
+        """It reads its options in order, so it reaches --version only if those before are sound."""
+        return subprocess.run([server, *arguments, "--version"], capture_output=True).returncode == 0
+
+    server, models = real_engines.llama_server(), real_engines.models()
+    local = {"projector": str(models / "projector.gguf"), "adapters": {"noisy": str(models / "adapter.gguf")}}
+    lanes = {
+        "cortex": {"model": "acme/chat-GGUF:Q8_0", "args": "--parallel=3 --flash-attn=on"},
+        "eyes": {"model": str(models / "vision.gguf"), **local},
+        "embedder": {"model": "acme/embed-GGUF"},
+        "reranker": {"model": "acme/rerank-GGUF"},
+    }
+    hosts = [planned(card, "gateway-only", lanes=lanes) for card in shipped().cards]
+    lines = {service.arguments for host in hosts for service in host.services[1:]}
+    assert [line for line in lines if not accepts(line)] == []
+    assert not any(map(accepts, (["--parallel=2"], ["--n-gpu-layers", "most"])))
 
 
 class TestLlamaCpp(EveryEngine):

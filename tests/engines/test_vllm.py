@@ -26,8 +26,8 @@ def box(tmp_path_factory):
 
     lanes = {
         "cortex": lane("--max-num-seqs=1", model=CHAT_MODEL, context=CONTEXT, tool_parser="hermes", adapters=adapters),
-        "embedder": lane(),
-        "reranker": lane(),
+        "embedder": lane(model="sentence-transformers/all-MiniLM-L6-v2"),
+        "reranker": lane(model="cross-encoder/ms-marco-MiniLM-L6-v2"),
     }
     # Tests that run beside these keep to lower ports.
     box = Box(tmp_path_factory.mktemp("vllm"), lanes, lobes_programs={"vllm": str(program)}, lobes_lane_port=30100)

@@ -47,6 +47,12 @@ def command_lines():
         if lane := lane_for.get(entry.task):
             lanes = {lane: {"model": model, "gpu_memory_utilization": 0.3}}
             hosts.append(planned("thor", "gateway-only", lanes=lanes))
+    own = {
+        "mine": {"model": "/srv/mine", "adapters": {"legal": "/srv/a,b", "poet": "acme/poet"}},
+        "bge": {"model": "acme/bge", "task": "embed"},
+        "judge": {"model": "acme/judge", "task": "rerank"},
+    }
+    hosts.append(planned("spark", "gateway-only", lanes=own))
     services = (service for host in hosts for service in host.services if service.program[0] == "vllm")
     return sorted({(*service.program[1:], *service.arguments) for service in services})
 
