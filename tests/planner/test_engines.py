@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 from msgspec.structs import replace
 
 from contract.release import SERVICE_FILES, Download
@@ -15,9 +16,9 @@ from lobesctl import planner
 from lobesctl.errors import Refusal
 from lobesctl.planner.engines.plain import EngineAdapter
 from lobesctl.planner.registry import Engine, Image, shipped
-from lobesctl.project import ROOT
+from lobesctl.project import DOCS, ROOT
 from lobesctl.rendering.release import render_release
-from tests.support.planning import host, planned
+from tests.support.planning import host, plan, planned
 
 GGUF = "acme/chat-GGUF:Q4_K_M"
 LORAS = {"legal": "/loras/legal.gguf", "poet": "/loras/poet.gguf"}
@@ -169,6 +170,16 @@ def test_a_new_engine_is_one_adapter_and_one_entry(monkeypatch, runtime):
     assert release.manifest.lanes["sums"].downloads == (Download(repo="acme/ten-beads"),)
     assert release.manifest.lanes["sums"].runs_in == ("acme/abacus:1" if runtime == "docker" else "")
     assert re.search(r"abacus.*serve.*--weights=acme/ten-beads", release.files[SERVICE_FILES[runtime]].decode(), re.S)
+
+
+def test_the_manual_has_every_engine_image_and_field_and_its_examples_can_be_planned():
+    page, engines = (DOCS / "engines.md").read_text(), shipped().engines
+    rows = re.findall(r"^\| `(\S+)` \| ([a-z, ]+) \| ([a-z, ]+) \|", page, re.MULTILINE)
+    assert rows == [(name, ", ".join(each.tasks), ", ".join(each.runs_on)) for name, each in engines.items()]
+    images = {image.name.removeprefix("ghcr.io/") for each in engines.values() for image in each.images.values()}
+    assert [name for name in (*images, *Engine.__struct_fields__) if f"| `{name}` |" not in page] == []
+    examples = [yaml.safe_load(text)["lobes"]["hosts"] for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
+    assert [list(plan(hosts).hosts) for hosts in examples] == [["spark"], ["orin"], ["desk"]]
 
 
 def names_an_engine(source):
