@@ -34,8 +34,10 @@ ROLE, REPLICAS, TOKENS = "cortex", ("spark", "thor"), 10
 ENGINE = f"--tokens {TOKENS} --tps 20"
 FAULTS = (*(f"{verb} {part}" for part in ("lane", "gateway", "keeper") for verb in ("kill", "freeze")), "cut links")
 LEAVE_WITHIN = {"kill lane": 1, "freeze lane": 30}
-# In seconds. An undisturbed request takes half of one.
-PACE, DELAYED, PATIENCE, CUT, HEAL = 0.1, 1.5, 120, 40, 300
+PACE, PATIENCE, CUT, HEAL = 0.1, 120, 40, 300  # seconds
+# An undisturbed request takes half a second. One that meets something frozen or cut off waits for tens of them, so
+# the wider margin there loses nothing, and keeps a busy machine from looking like bad routing.
+DELAYED = {"kill": 1.5, "freeze": 5, "cut": 5}
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Fault:
 
     def left_in(self) -> float:
         """Until the start of the last request that failed or was delayed, though a gateway could have saved it."""
-        harmed = [each for each in self.requests if each.error or each.seconds > DELAYED]
+        harmed = [each for each in self.requests if each.error or each.seconds > DELAYED[self.kind.split()[0]]]
         return max([0, *(each.began - self.began for each in harmed if not self.is_at_the_door(each))])
 
 
