@@ -104,11 +104,11 @@ class Round:
         if not answers or (own and own.orphan):
             if not self._trouble(GATEWAY).crashed:
                 self._fail(GATEWAY, "it lost its supervisord" if answers else "it did not answer")
+            if own and not answers:  # before the pause, since callers and peers wait on a hung one
+                self.instances.runtime.stop(own, HUNG_SECONDS)
             if wait := pauses.left(self._trouble(GATEWAY), time.time(), longest=GATEWAY_PAUSE):
                 return wait
             try:
-                if own and not answers:
-                    self.instances.runtime.stop(own, HUNG_SECONDS)
                 gateway.ensure()
             except StepFailed as failure:
                 self._fail(GATEWAY, str(failure))

@@ -1,6 +1,7 @@
 """The keeper, as its real processes."""
 
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -103,6 +104,15 @@ def test_a_frozen_gateway_is_replaced_and_the_lanes_run_on(box):
     frozen.suspend()
     eventually(lambda: frozen not in box.processes(), PATIENCE)
     comes_back(box, "coder", 1)
+
+
+def test_a_gateway_that_hangs_again_is_killed_before_the_pause(box):
+    box.deploy().stop_keeper()
+    box.deployment.save(replace(box.deployment.state(), troubles={"gateway": Trouble(streak=4, at=time.time())}))
+    box.processes("-m gateway")[0].suspend()
+    one_round(box)
+    assert box.processes("-m gateway") == []
+    assert box.deployment.state().troubles["gateway"].crashed
 
 
 def test_after_supervisord_dies_all_runs_under_a_new_one(box):
