@@ -141,4 +141,4 @@ class EveryEngine:
         assert {entry["runtime"] for entry in measured.values()} == {self.engine}
 
     def test_a_second_deploy_changes_nothing(self, box):
-        assert "changed=0" in box.run("deploy", "--apply").stdout
+        assert "No change." in box.run("deploy", "--apply").stdout.splitlines()

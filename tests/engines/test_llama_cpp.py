@@ -90,3 +90,13 @@ class TestLlamaCpp(EveryEngine):
     def test_a_projector_of_the_owners_or_from_the_hub_lets_a_model_see(self, box, lane, colour, word):
         content = [picture(colour), {"type": "text", "text": "What color is this image?"}]
         assert word in box.ask(lane, [{"role": "user", "content": content}], max_tokens=16).choices[0].message.content
+
+    def test_an_input_too_long_to_embed_is_told_why(self, box):
+        reply = box.post("/v1/embeddings", {"model": "embedder", "input": "word " * CONTEXT})
+        assert reply.status == 502 and "too large to process" in reply.message
+
+    def test_up_stops_and_starts_a_named_lane_with_its_adapter(self, box):
+        box.run("up", "Coder", "--down", "--apply")
+        assert [box.chat(name).code for name in ("coder", "noisy")] == [(404, "role_not_loaded")] * 2
+        box.run("up", "coder", "--apply")
+        assert box.ask("noisy", max_tokens=1).choices
