@@ -35,8 +35,7 @@ ENGINE = f"--tokens {TOKENS} --tps 20"
 FAULTS = (*(f"{verb} {part}" for part in ("lane", "gateway", "keeper") for verb in ("kill", "freeze")), "cut links")
 LEAVE_WITHIN = {"kill lane": 1, "freeze lane": 30}
 PACE, PATIENCE, CUT, HEAL = 0.1, 120, 40, 300  # seconds
-# An undisturbed request takes half a second. One that meets something frozen or cut off waits for tens of them, so
-# the wider margin there loses nothing, and keeps a busy machine from looking like bad routing.
+# An undisturbed request takes half a second. One that meets something frozen or cut off waits for tens of them.
 DELAYED = {"kill": 1.5, "freeze": 5, "cut": 5}
 
 
@@ -55,6 +54,7 @@ class Fault:
     host: str
     began: float
     healed_in: float = math.inf
+    last_routed: float | None = None  # seconds until a frozen lane was given its last request
     requests: list[Request] = field(default_factory=list)  # that ended between this fault and the next
 
     def is_at_the_door(self, request: Request) -> bool:
@@ -70,9 +70,14 @@ class Fault:
     def failed(self) -> Counter[str]:
         return Counter(self.blame(request) for request in self.requests if request.error)
 
+    def delayed(self) -> list[Request]:
+        return [each for each in self.requests if not each.error and each.seconds > DELAYED[self.kind.split()[0]]]
+
     def left_in(self) -> float:
-        """Until the start of the last request that failed or was delayed, though a gateway could have saved it."""
-        harmed = [each for each in self.requests if each.error or each.seconds > DELAYED[self.kind.split()[0]]]
+        """Unless it was counted: until the last request that failed or was delayed, and could have been routed."""
+        if self.last_routed is not None:
+            return self.last_routed
+        harmed = [*(each for each in self.requests if each.error), *self.delayed()]
         return max([0, *(each.began - self.began for each in harmed if not self.is_at_the_door(each))])
 
 
@@ -124,7 +129,10 @@ class Run:
             victim = draw.choice(await asyncio.to_thread(find))
             victim.kill() if verb == "kill" else victim.suspend()
             self.faults.append(fault := Fault(kind, host.name, time.monotonic()))
-        fault.healed_in = await self.until_whole(victim)
+        whole = asyncio.create_task(self.until_whole(victim))
+        if kind == "freeze lane":
+            fault.last_routed = await self._last_routed(host, victim) - fault.began
+        fault.healed_in = await whole
         await self.settle()
         return fault
 
@@ -135,6 +143,22 @@ class Run:
                 return time.monotonic() - began
             await asyncio.sleep(0.25)
         return math.inf
+
+    async def _last_routed(self, host: Member, frozen: psutil.Process) -> float:
+        """When the count of requests open on a frozen lane last rose.
+
+        Delays would not tell: its death sends all of those to the replica at once, which slows others too.
+        """
+        began = rose = time.monotonic()
+        before = 0
+        while _lives(frozen) and time.monotonic() - began < HEAL:
+            async with self.client.get(f"{host.origin}/status") as reply:
+                [lane] = (await reply.json())["backends"]
+            if lane["in_flight"] > before:
+                rose = time.monotonic()
+            before = lane["in_flight"]
+            await asyncio.sleep(0.25)
+        return rose
 
     async def _cut(self, host: Member) -> None:
         links = [link for each in self.mesh for peer, link in each.links.items() if host in (each, peer)]
@@ -182,8 +206,8 @@ async def torment(mesh: list[Member], kinds: list[str], seconds: float, draw: ra
         if await run.until_whole() > HEAL:
             sys.exit("The mesh was not whole before the first fault.")
         load, end = asyncio.create_task(run.load()), time.monotonic() + seconds
-        print("| Fault | Host | Failed: open on it | dialled it | other | Traffic left (s) | Slowest (s) | Whole (s) |")
-        print("|---|---|--:|--:|--:|--:|--:|--:|")
+        print("| Fault | Host | Failed: open on it | dialled it | other | Delayed | Slowest | Traffic left | Whole |")
+        print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
         for kind in shuffled(kinds, draw):
             await asyncio.sleep(draw.uniform(2, 7))  # so that faults meet the probes at any phase
             if time.monotonic() > end:
@@ -199,8 +223,8 @@ async def torment(mesh: list[Member], kinds: list[str], seconds: float, draw: ra
 def show(fault: Fault) -> None:
     failed, slowest = fault.failed(), max(request.seconds for request in fault.requests)
     counts = " | ".join(str(failed[blame]) for blame in ("open", "dialled", "other"))
-    times = f"{fault.left_in():.1f} | {slowest:.1f} | {fault.healed_in:.1f}"
-    print(f"| {fault.kind} | {fault.host} | {counts} | {times} |", flush=True)
+    times = " | ".join(f"{seconds:.1f} s" for seconds in (slowest, fault.left_in(), fault.healed_in))
+    print(f"| {fault.kind} | {fault.host} | {counts} | {len(fault.delayed())} | {times} |", flush=True)
 
 
 def verdicts(run: Run) -> dict[str, bool]:

@@ -41,6 +41,8 @@ class Link:
             with suppress(OSError):
                 while data := await reader.read(2**16):
                     await self.intact.wait()
+                    if writer.is_closing():
+                        return
                     writer.write(data)
                     await writer.drain()
             await self.intact.wait()
