@@ -24,7 +24,6 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-import uvloop
 
 from benchmarks import rig
 from benchmarks.hosts import Member
@@ -263,7 +262,9 @@ def main() -> None:
                 host.lane(ROLE, says=f"@{host.name}", options=ENGINE)  # each token names its host
         for host in mesh:
             host.deploy()
-        run = uvloop.run(torment(mesh, list(options.only or FAULTS), options.minutes * 60, random.Random(options.seed)))
+        run = asyncio.run(
+            torment(mesh, list(options.only or FAULTS), options.minutes * 60, random.Random(options.seed))
+        )
     print(f"The load average was {os.getloadavg()[1]:.1f} over the last five minutes, on {os.cpu_count()} cores.")
     rig.judge(verdicts(run))
 
