@@ -5,6 +5,8 @@ import re
 import pytest
 import yaml
 
+from agent.keeper import pauses
+from lobesctl.cli import COMMANDS
 from lobesctl.planner.registry import Budget, Card, ModelEntry, Shape, shipped
 from lobesctl.planner.settings import LaneSettings, Settings
 from lobesctl.project import DOCS, ROOT
@@ -14,9 +16,9 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 REFERENCE = (DOCS / "inventory.md").read_text()
 
 
-def rows(heading):
+def rows(heading, page=REFERENCE):
     """The table under a heading, by its first cell."""
-    section = REFERENCE.split(f"## {heading}\n")[1].split("\n## ")[0]
+    section = page.split(f"## {heading}\n")[1].split("\n## ")[0]
     cells = ([cell.strip().strip("`") for cell in line.split("|")[1:-1]] for line in section.splitlines())
     return {row[0]: row[1:] for row in [row for row in cells if row][2:]}
 
@@ -62,6 +64,36 @@ def test_the_examples_can_be_planned(example):
 def test_the_readme_shows_the_shipped_inventory():
     shown = re.search(r"```yaml\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
     assert shown in (ROOT / "inventory/hosts.yml").read_text()
+
+
+def test_every_command_is_described():
+    page = (DOCS / "commands.md").read_text()
+    assert [name for name in COMMANDS if not re.search(rf"(`|lobesctl ){name}\b", page)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(re.findall(r"\((docs/[\w-]+\.md)", PAGES[0].read_text()))
+
+
+def test_the_stored_formats_are_listed_with_their_newest_versions():
+    listed = rows("What stays compatible", (DOCS / "architecture.md").read_text())
+    names = {path: "secrets.json" if path.startswith(".secrets") else path.rpartition("/")[2] for path in listed}
+    samples = sorted(ROOT.glob("tests/formats/v*/*.json"), key=lambda path: int(path.parent.name[1:]))
+    assert {names[path]: f"v{row[1]}" for path, row in listed.items()} == {
+        sample.name: sample.parent.name for sample in samples
+    }
+
+
+def test_the_architecture_names_only_modules_that_exist():
+    named = set(re.findall(r"`([\w/]+\.py)`", (DOCS / "architecture.md").read_text()))
+    assert named
+    assert [name for name in named if not any(ROOT.glob(name)) and not any(ROOT.glob(f"[!.]*/**/{name}"))] == []
+
+
+def test_the_keepers_pauses_are_as_described():
+    sentence = re.search(r"the pauses are (.*?), and its health", (DOCS / "fleet.md").read_text(), re.DOTALL)[1]
+    told = [int(count) * {"s": 1, "min": 60}[unit] for count, unit in re.findall(r"(\d+)\s(s|min)", sentence)]
+    assert (0, *told) == pauses.PAUSES
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
