@@ -31,11 +31,20 @@ def verify(lane: Lane, service: Service) -> None:
 def _generate(lane: Lane, service: Service) -> None:
     options = samples.NO_THINKING if service.thinks else {}
     for model, fields in {lane.model.id: lane.fields, **lane.adapters}.items():
-        message = _message(lane, samples.chat(model, "Say hello.", max_tokens=8, **options, **fields))
+        message = _choice(lane, samples.chat(model, "Say hello.", max_tokens=8, **options, **fields))["message"]
         _expect(any(map(message.get, ("content", "reasoning_content", "reasoning"))), f"{model} said nothing")
     if lane.model.tools and service.forces_tools:
-        message = _message(lane, samples.tool_call(lane.model.id, **options, **lane.fields))
-        _expect(message.get("tool_calls"), "it made no tool call when told to")
+        choice = _choice(lane, samples.tool_call(lane.model.id, **options, **lane.fields))
+        _expect(choice["message"].get("tool_calls") or _was_calling(choice), "it made no tool call when told to")
+
+
+def _was_calling(choice: Json) -> bool:
+    """vLLM leaves the arguments of a forced call free, and a small model may run on in them until it is cut off.
+
+    The unfinished call then comes back as text, or is dropped.
+    """
+    text = choice["message"].get("content")
+    return choice.get("finish_reason") == "length" and (not text or samples.TOOL in text)
 
 
 def _embedded(reply: http.Reply) -> None:
@@ -59,8 +68,8 @@ def _spoken(reply: http.Reply) -> None:
 _CHECKS = {"embed": _embedded, "rerank": _ranked, "stt": _heard, "tts": _spoken}
 
 
-def _message(lane: Lane, sample: samples.Sample) -> Json:
-    return dict(_send(lane, sample).json()["choices"][0]["message"])
+def _choice(lane: Lane, sample: samples.Sample) -> Json:
+    return dict(_send(lane, sample).json()["choices"][0])
 
 
 def _send(lane: Lane, sample: samples.Sample) -> http.Reply:

@@ -7,6 +7,7 @@ from importlib import resources
 from contract.catalog import Task
 
 SENTENCE = "The old lighthouse keeper climbed the stairs at dusk and lit the lamp."
+TOOL = "get_weather"
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}  # a short answer would otherwise be spent on it
 
 
@@ -37,9 +38,9 @@ def chat(model: str, content: object, **options: object) -> Sample:
 
 def tool_call(model: str, **options: object) -> Sample:
     parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-    function = {"name": "get_weather", "description": "The weather in a city.", "parameters": parameters}
+    function = {"name": TOOL, "description": "The weather in a city.", "parameters": parameters}
     tools = [{"type": "function", "function": function}]
-    choice = {"type": "function", "function": {"name": function["name"]}}
+    choice = {"type": "function", "function": {"name": TOOL}}
     return chat(model, "What is the weather in Paris?", max_tokens=128, tools=tools, tool_choice=choice, **options)
 
 

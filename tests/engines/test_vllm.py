@@ -47,7 +47,8 @@ class TestVllm(EveryEngine):
             "required": ["city"],
             "additionalProperties": False,
         }
-        tool = {"type": "function", "function": {"name": "visit", "parameters": parameters}}
+        # Without `strict` the arguments are free, and this model never ends them.
+        tool = {"type": "function", "function": {"name": "visit", "strict": True, "parameters": parameters}}
         choice = {"type": "function", "function": {"name": "visit"}}
         [call] = box.ask("cortex", tools=[tool], tool_choice=choice, max_tokens=64).choices[0].message.tool_calls
         assert call.function.name == "visit"
