@@ -38,10 +38,10 @@ def front(mesh):
 def adapted(mesh, left, front):
     """The catalogs as they are for a deployed lane with an adapter, which an adopted one cannot have."""
     lane = replace(left.catalog.lanes["Coder"], fields=PLAIN, adapters={"legal": LEGAL})
-    left.write("catalog.json", replace(left.catalog, lanes=left.catalog.lanes | {"Coder": lane}))
+    left.load("catalog.json", replace(left.catalog, lanes=left.catalog.lanes | {"Coder": lane}))
     peer = front.catalog.routes["Coder"].peers[0]
     route = Route(proxy=True, peers=(replace(peer, model=replace(peer.model, id="legal")),))
-    front.write("catalog.json", replace(front.catalog, routes=front.catalog.routes | {"legal": route}))
+    front.load("catalog.json", replace(front.catalog, routes=front.catalog.routes | {"legal": route}))
     eventually(lambda: "legal" in front.listed())
 
 

@@ -115,11 +115,14 @@ class Host:
         self.state(marks=marks)
 
     def state(self, **fields):
-        """Write `state.json`, and wait until the gateway has it, as the agent does."""
-        content = msgspec.json.encode(State(**fields))
-        self.write("state.json", content)
+        self.load("state.json", State(**fields))
+
+    def load(self, name, value):
+        """Write a config file, and wait until the gateway has it, as the agent does."""
+        content = msgspec.json.encode(value)
+        self.write(name, content)
         digest = hashlib.sha256(content).hexdigest()
-        eventually(lambda: self.get("/status").json["config"]["files"].get("state.json") == digest)
+        eventually(lambda: self.get("/status").json["config"]["files"].get(name) == digest)
 
     def instance(self, name, engine=None, **changes):
         """A lane as the agent would record it, had it started and verified that engine."""
