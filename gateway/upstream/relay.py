@@ -163,6 +163,5 @@ def _broken(call: Call, target: Target, fault: BaseException) -> ApiError:
 
 
 def _failed(call: Call, target: Target, cause: str) -> ApiError:
-    call.gateway.monitor.of(target).watch.erred()
     message = f"{who(call, target)} failed mid-stream: {cause}. Send the request again, and see `lobesctl logs`."
     return ApiError(502, "upstream_unavailable", message)

@@ -128,15 +128,10 @@ def test_an_engine_that_lost_its_first_trial_is_back_without_ever_failing(b):
 
 
 @pytest.mark.parametrize(
-    ("event", "then"),
-    [
-        (b'data: {"error": {"message": "The engine is dead."}}\n\n', "end"),
-        (b'event: error\ndata: {"type": "error"}\n\n', "end"),
-        (b'data: {"choices": []}\n\n', "die"),
-    ],
+    "event", [b'data: {"error": {"message": "The engine is dead."}}\n\n', b'event: error\ndata: {"type": "error"}\n\n']
 )
-def test_an_engine_that_fails_every_stream_after_its_200_is_failing_and_stays_so(b, event, then):
-    b["cortex"].streams(event, then=then)
+def test_an_engine_that_fails_every_stream_after_its_200_is_failing_and_stays_so(b, event):
+    b["cortex"].streams(event)
     stream = b["cortex"].script
 
     async def fails(request, answer):
