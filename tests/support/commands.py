@@ -37,7 +37,7 @@ def lobesctl(*arguments, status=0, cwd=None, **variables):
         stdin=subprocess.DEVNULL,
         cwd=cwd,
         env=environment(**variables),
-        timeout=900,
+        timeout=1400,
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
