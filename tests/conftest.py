@@ -1,13 +1,17 @@
 import pytest
 
 
+# These take minutes each, so they start first, and the short files fill the gaps.
+LONGEST = ("demo", "test_vllm", "test_native_rollout", "test_llama_cpp", "test_keeper", "test_rollout")
+
+
 def group(item):
     return "demo" if item.path.parent.name == "models" else item.path.stem
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests run on one worker, in order. So do all that share the demo, which takes longest and goes first."""
-    items.sort(key=lambda item: group(item) != "demo")
+    """A file's tests run on one worker, in order. So do all that share the demo."""
+    items.sort(key=lambda item: LONGEST.index(group(item)) if group(item) in LONGEST else len(LONGEST))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
