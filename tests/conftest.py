@@ -1,6 +1,5 @@
 import pytest
 
-
 # These take minutes each, so they start first, and the short files fill the gaps.
 LONGEST = ("demo", "test_vllm", "test_native_rollout", "test_llama_cpp", "test_keeper", "test_rollout")
 
