@@ -19,7 +19,7 @@ TAILNET_HOST = re.compile(r".*\.ts\.net|100\.(6[4-9]|[7-9]\d|1[01]\d|12[0-7])\.\
 
 
 @dataclass(frozen=True)
-class Card:
+class WantedCard:
     name: str
     gpu: str  # how a GPU gets into a container: none, reservation or runtime
     gpu_name: str | None
@@ -47,7 +47,7 @@ class Needs:
     held_ports: list[int]
     tailscale: bool
     keyed: bool
-    card: Card
+    card: WantedCard
     budgets: list[Budget]
     environments_gib: float = 0
 
@@ -61,7 +61,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Docker:
+class DockerFacts:
     error: str  # why the engine did not answer this user, or ""
     compose: str  # the plugin's version, or ""
     runtimes: tuple[str, ...]
@@ -77,7 +77,7 @@ class Disk:
 @dataclass(frozen=True)
 class Facts:
     hardware: Hardware
-    docker: Docker | None  # None where it is not installed, or not needed
+    docker: DockerFacts | None  # None where it is not installed, or not needed
     python: tuple[int, int]
     venv: bool
     free_gib: float
@@ -92,7 +92,7 @@ def needs_of(plan: dict[str, Any]) -> Needs:
     def picked(kind: Any, values: dict[str, Any]) -> Any:
         return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})
 
-    nested = {"card": picked(Card, plan["card"]), "budgets": [picked(Budget, each) for each in plan["budgets"]]}
+    nested = {"card": picked(WantedCard, plan["card"]), "budgets": [picked(Budget, each) for each in plan["budgets"]]}
     needs: Needs = picked(Needs, plan | nested)
     return needs
 
@@ -131,14 +131,14 @@ def _other_disk(folder: Path, cache: Path) -> Disk | None:
     return None if same else Disk(str(folder), shutil.disk_usage(folder).free / 2**30)
 
 
-def _docker() -> Docker | None:
+def _docker() -> DockerFacts | None:
     # With a format, some versions of `docker info` exit 0 though no engine answers.
     engine = ask("docker", "version", "--format", "{{.Server.Version}}")
     if not engine:
         return None
     compose = ask("docker", "compose", "version", "--short")
     runtimes = None if engine.returncode else ask("docker", "info", "--format", "{{json .Runtimes}}")
-    return Docker(
+    return DockerFacts(
         error=engine.stderr.strip() if engine.returncode else "",
         compose=compose.stdout.strip() if compose and not compose.returncode else "",
         runtimes=tuple(json.loads(runtimes.stdout)) if runtimes else (),

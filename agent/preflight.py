@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from agent.deployment import Deployment
-from agent.facts import Card, Docker, Facts, Needs, gather, needs_of
+from agent.facts import DockerFacts, Facts, Needs, WantedCard, gather, needs_of
 from agent.hardware import Hardware
 from contract.stored import Json
 
@@ -37,7 +37,7 @@ def problems(needs: Needs, host: Facts, promised: Collection[str] = ()) -> list[
     ]
 
 
-def is_kind(card: Card, hardware: Hardware) -> bool:
+def is_kind(card: WantedCard, hardware: Hardware) -> bool:
     """Whether the GPU, or else the board, has the card's name. A card that names neither takes any NVIDIA GPU."""
     if hardware.gpus:
         return (card.gpu_name or "") in hardware.gpus[0].name
@@ -98,7 +98,7 @@ def _docker(needs: Needs, host: Facts, promised: bool) -> Iterator[str]:
         )
 
 
-def _passes_gpu(docker: Docker, card: Card) -> bool:
+def _passes_gpu(docker: DockerFacts, card: WantedCard) -> bool:
     return card.gpu == "none" or "nvidia" in docker.runtimes or (card.gpu == "reservation" and docker.nvidia_hook)
 
 

@@ -14,7 +14,7 @@ from rich.cells import cell_len, set_cell_size
 
 from lobesctl.errors import Failure, Refusal
 from lobesctl.fleet import Fleet, load
-from lobesctl.gateways import KEY_VARIABLE, Gateway
+from lobesctl.gateways import KEY_VARIABLE, GatewayClient
 from lobesctl.options import Command, Source, json_option, reads_inventory
 from lobesctl.output import out, say, table
 from lobesctl.planner.network import split_url
@@ -27,22 +27,23 @@ R = TypeVar("R")
 class Audience:
     """The gateways that a command may ask, by name. `fleet` is None under --url."""
 
-    gateways: dict[str, Gateway]
+    gateways: dict[str, GatewayClient]
     fleet: Fleet | None
 
     @classmethod
     def of(cls, fleet: Fleet) -> "Audience":
         return cls(
-            {host.name: Gateway(host.origin, fleet.client_key(host.name), host.name) for host in fleet.hosts}, fleet
+            {host.name: GatewayClient(host.origin, fleet.client_key(host.name), host.name) for host in fleet.hosts},
+            fleet,
         )
 
-    def candidates(self) -> dict[str, Gateway]:
+    def candidates(self) -> dict[str, GatewayClient]:
         """For a command that asks only one: this machine's gateway if it has one, or else all, in order."""
         this = socket.gethostname().partition(".")[0].lower()
         here = [host.name for host in self.fleet.hosts if host.local or host.name.lower() == this] if self.fleet else []
         return {name: self.gateways[name] for name in here or self.gateways}
 
-    def first(self, ask: Callable[[Gateway], R]) -> tuple[Gateway, R]:
+    def first(self, ask: Callable[[GatewayClient], R]) -> tuple[GatewayClient, R]:
         """The first of the candidates that answers, with its answer."""
         failures = {}
         for name, answer in side_by_side(ask, self.candidates()):
@@ -70,7 +71,7 @@ def asks_gateways(command: Command) -> Command:
         key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (key.isascii() and key.isprintable()):
             raise Failure(f"{KEY_VARIABLE} has characters that no key has. Copy it again.")
-        return command(audience=Audience({url: Gateway(url, key or None)}, None), **others)
+        return command(audience=Audience({url: GatewayClient(url, key or None)}, None), **others)
 
     return with_audience
 

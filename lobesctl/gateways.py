@@ -27,7 +27,7 @@ class Unanswered(Failure):
 
 
 @dataclass(frozen=True)
-class Gateway:
+class GatewayClient:
     url: str
     key: str | None = field(repr=False)
     host: str | None = None  # its name in the inventory

@@ -9,7 +9,7 @@ from contract.catalog import Task
 from gateway.reports.capabilities import Capability
 from gateway.reports.status import PeerLink, Status
 from lobesctl.errors import nearest
-from lobesctl.gateways import Gateway, Unanswered
+from lobesctl.gateways import GatewayClient, Unanswered
 from lobesctl.planner.additions import spelled
 from lobesctl.planner.registry import shipped
 
@@ -40,7 +40,7 @@ class _Listing(Struct, frozen=True):
     data: list[_Listed]
 
 
-def offered(gateway: Gateway) -> dict[str, Offered]:
+def offered(gateway: GatewayClient) -> dict[str, Offered]:
     """The roles, this host's other lanes and adapters, then those of its peers. It needs the key."""
     status, roles = gateway.status(), gateway.capabilities()
     found = {name: _role(role) for name, role in roles.items()}
@@ -49,7 +49,7 @@ def offered(gateway: Gateway) -> dict[str, Offered]:
     return found
 
 
-def named(typed: str, gateway: Gateway) -> Offered:
+def named(typed: str, gateway: GatewayClient) -> Offered:
     """One of them. A role needs no key."""
     roles = gateway.capabilities()
     if role := roles.get(shipped().names.get(typed.lower(), "")):
@@ -80,7 +80,7 @@ def _role(role: Capability) -> Offered:
     return Offered(name=role.role, task=slot.task if slot else "generate", **shared)
 
 
-def _others(gateway: Gateway, status: Status) -> Iterator[Offered]:
+def _others(gateway: GatewayClient, status: Status) -> Iterator[Offered]:
     for backend in status.backends:
         loaded = backend.health != "stopped"
         for name in (backend.lane, *backend.adapters):
@@ -101,7 +101,7 @@ def _others(gateway: Gateway, status: Status) -> Iterator[Offered]:
         yield _of_peer(link, listed.get(link.role) or _Listed(link.role), gateway)
 
 
-def _of_peer(link: PeerLink, model: _Listed, gateway: Gateway) -> Offered:
+def _of_peer(link: PeerLink, model: _Listed, gateway: GatewayClient) -> Offered:
     return Offered(
         name=link.role,
         task=link.task or "generate",

@@ -7,7 +7,7 @@ from gateway.reports.capabilities import Capability
 from gateway.reports.capabilities import capabilities as from_catalog
 from lobesctl.asking import Audience, ask_all, asks_gateways, fail_if_any, refusal, say_heading, say_table
 from lobesctl.errors import Failure, Refusal
-from lobesctl.gateways import Gateway
+from lobesctl.gateways import GatewayClient
 from lobesctl.offered import complete, named
 from lobesctl.output import notice, say, say_json
 from lobesctl.planner import HostPlan
@@ -90,7 +90,7 @@ def models(audience: Audience, as_json: bool) -> None:
 def _of_one(audience: Audience, offline: bool) -> Roles:
     if not offline:
         try:
-            return audience.first(Gateway.capabilities)[1]
+            return audience.first(GatewayClient.capabilities)[1]
         except Refusal as unanswered:
             if audience.fleet is None:
                 raise
@@ -100,7 +100,7 @@ def _of_one(audience: Audience, offline: bool) -> Roles:
 
 
 def _of_all(audience: Audience, offline: bool) -> dict[str, Roles]:
-    live, failures = ask_all(Gateway.capabilities, {} if offline else audience.gateways)
+    live, failures = ask_all(GatewayClient.capabilities, {} if offline else audience.gateways)
     if audience.fleet is None:
         fail_if_any(failures)
         return live

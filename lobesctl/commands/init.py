@@ -43,18 +43,18 @@ def init(hosts: tuple[str, ...], inventory: Path | None, shape: str | None, audi
         raise Failure(f"the inventory is YAML, so give it a name that ends in .yml, not {path.name}.")
     require_new(path)
 
-    drafts = _connections(hosts)
-    remotes = {name: Remote.of(name, variables, local=not hosts) for name, variables in drafts.items()}
+    entries = _connections(hosts)
+    remotes = {name: Remote.of(name, variables, local=not hosts) for name, variables in entries.items()}
     machines, failures = ask_all(lambda remote: remote.ask("hardware", Hardware), remotes)
     fail_if_any(failures)
     for name, hardware in machines.items():
-        drafts[name] |= _serving(name, hardware, shape, audio, local=not hosts)
-        drafts[name] |= _network(name, hardware, remotes[name])
-    if problems := objections({name: SHARED | variables for name, variables in drafts.items()}):
+        entries[name] |= _serving(name, hardware, shape, audio, local=not hosts)
+        entries[name] |= _network(name, hardware, remotes[name])
+    if problems := objections({name: SHARED | variables for name, variables in entries.items()}):
         raise Refusal([*problems, "Nothing was written. Try another --shape, or none."])
 
-    write_new(path, inventory_text(drafts, SHARED))
-    for name, variables in drafts.items():
+    write_new(path, inventory_text(entries, SHARED))
+    for name, variables in entries.items():
         say(f"{name}: {variables['lobes_card']}, as {variables['lobes_shape']}")
     _say_next(path)
 
@@ -63,20 +63,20 @@ def _connections(hosts: tuple[str, ...]) -> dict[str, dict[str, Any]]:
     if not hosts:
         name = socket.gethostname().partition(".")[0].lower()
         return {name: {"ansible_connection": "local"}}
-    drafts: dict[str, dict[str, Any]] = {}
+    entries: dict[str, dict[str, Any]] = {}
     for typed in hosts:
         parts = _ssh_address(typed)
         address = parts.hostname or ""
         name = f"host-{re.sub(r'[.:]+', '-', address)}" if _is_ip(address) else address.partition(".")[0]
-        if name in drafts:
+        if name in entries:
             raise Failure(f"two hosts would both be named {name}. Give each a name of its own in ~/.ssh/config.")
         variables = {
             "ansible_host": address != name and address,
             "ansible_port": parts.port,
             "ansible_user": parts.username,
         }
-        drafts[name] = {variable: value for variable, value in variables.items() if value}
-    return drafts
+        entries[name] = {variable: value for variable, value in variables.items() if value}
+    return entries
 
 
 def _ssh_address(typed: str) -> SplitResult:
@@ -118,7 +118,7 @@ def _serving(name: str, hardware: Hardware, shape: str | None, audio: bool, loca
 
 def _card(name: str, hardware: Hardware) -> Card:
     cards = shipped().cards
-    kinds = {card.name: msgspec.convert(card, facts.Card, from_attributes=True) for card in cards.values()}
+    kinds = {card.name: msgspec.convert(card, facts.WantedCard, from_attributes=True) for card in cards.values()}
     named = next((card for card in cards.values() if card.gpu_name and is_kind(kinds[card.name], hardware)), None)
     if named and gpu_memory(hardware) >= (named.memory_gib or 0) * MEMORY_TOLERANCE:
         return named

@@ -11,7 +11,7 @@ from gateway.reports.status import Backend, Status
 from lobesctl.asking import Audience, ask_all, asks_gateways, fail_if_any, say_heading, say_table, started
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet, load
-from lobesctl.gateways import Gateway
+from lobesctl.gateways import GatewayClient
 from lobesctl.inspection.services import ServiceState, services_of
 from lobesctl.options import Source, json_option, reads_inventory
 from lobesctl.output import say, say_json
@@ -41,7 +41,7 @@ def status(audience: Audience, as_json: bool, live: bool, pressure: bool) -> Non
     if audience.fleet and not (live or pressure):
         _services(audience.fleet, audience, as_json)
         return
-    answers, failures = ask_all(Gateway.status, audience.gateways)
+    answers, failures = ask_all(GatewayClient.status, audience.gateways)
     if as_json:
         say_json({name: answer.pressure if pressure and not live else answer for name, answer in answers.items()})
     elif answers:

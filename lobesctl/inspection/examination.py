@@ -7,7 +7,7 @@ from agent.facts import Facts, needs_of
 from lobesctl.asking import started
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet
-from lobesctl.gateways import Gateway, Unanswered
+from lobesctl.gateways import GatewayClient, Unanswered
 from lobesctl.inspection import findings
 from lobesctl.inspection.findings import Finding
 from lobesctl.inspection.remote import Unreachable
@@ -20,7 +20,7 @@ LOG_LINES = 300  # vLLM buries the cause under its tracebacks
 
 
 class Examination:
-    def __init__(self, fleet: Fleet, host: HostPlan, gateway: Gateway, described: Variables) -> None:
+    def __init__(self, fleet: Fleet, host: HostPlan, gateway: GatewayClient, described: Variables) -> None:
         self.host, self.gateway = host, gateway
         self.remote, self.services = remote_of(fleet, host), services_of(fleet, host)
         self.wanted = render_release(host, fleet.voices(host.name)).manifest

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from contract.catalog import Task
 from lobesctl.errors import Failure
-from lobesctl.gateways import Gateway
+from lobesctl.gateways import GatewayClient
 from lobesctl.measuring import probes
 from lobesctl.measuring.probes import Figures, Subject
 from lobesctl.offered import Offered
@@ -50,7 +50,7 @@ class Measurement(Struct, frozen=True):
 
 
 class Meter:
-    def __init__(self, gateway: Gateway, rounds: int, timeout: float, progress: Callable[[str], None]) -> None:
+    def __init__(self, gateway: GatewayClient, rounds: int, timeout: float, progress: Callable[[str], None]) -> None:
         self.gateway, self.rounds, self.timeout, self.progress = gateway, rounds, timeout, progress
         self._done: dict[str, Measurement] = {}
 

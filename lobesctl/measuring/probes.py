@@ -15,7 +15,7 @@ import requests
 from contract import samples
 from contract.samples import SENTENCE, Sample
 from lobesctl.errors import Failure
-from lobesctl.gateways import Gateway
+from lobesctl.gateways import GatewayClient
 
 Figures = dict[str, float | None]
 
@@ -56,7 +56,7 @@ class Completion(msgspec.Struct):
 class Subject:
     """What is being timed: a role or a lane, by the name that the gateway knows."""
 
-    gateway: Gateway
+    gateway: GatewayClient
     name: str
     context: int
     timeout: float

@@ -41,7 +41,9 @@ async def realtime(request: web.Request) -> web.StreamResponse:
         response = Refusal("/v1/realtime is a WebSocket. Connect with a WebSocket client.", status=426).response()
         response.headers["Upgrade"] = "websocket"
         return response
-    settings = events.Settings(rate=events.rate(request.query.get("input_sample_rate") or events.Settings().rate))
+    settings = events.SessionSettings(
+        rate=events.rate(request.query.get("input_sample_rate") or events.SessionSettings().rate)
+    )
     await socket.prepare(request)
     request.app[SOCKETS].add(socket)
     try:

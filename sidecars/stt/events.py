@@ -70,12 +70,12 @@ EVENTS: dict[str, type[Event]] = {
 }
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class SessionSettings(Struct, frozen=True, kw_only=True):
     rate: int = 24000
     language: str | None = None
     detection: Detection | None = Detection()
 
-    def updated(self, changes: Changes) -> "Settings":
+    def updated(self, changes: Changes) -> "SessionSettings":
         settings, nested = self, changes.audio.input
         if nested.format and nested.format.rate is not None:
             settings = structs.replace(settings, rate=rate(nested.format.rate))

@@ -24,7 +24,7 @@ class Session:
     """One task listens and another transcribes, so that a turn's inference never delays the audio after it."""
 
     def __init__(
-        self, socket: web.WebSocketResponse, transcriber: Transcriber, model: str, settings: events.Settings
+        self, socket: web.WebSocketResponse, transcriber: Transcriber, model: str, settings: events.SessionSettings
     ) -> None:
         self._socket = socket
         self._transcriber = transcriber
@@ -68,7 +68,7 @@ class Session:
         except Refusal as refusal:
             await self._send_error(refusal, envelope.event_id)
 
-    def _update(self, settings: events.Settings) -> None:
+    def _update(self, settings: events.SessionSettings) -> None:
         language = self._transcriber.language(settings.language)
         if settings.rate != self._settings.rate:
             self._resampler = av.AudioResampler("s16", "mono", RATE)

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from lobesctl.gateways import Gateway
+from lobesctl.gateways import GatewayClient
 from lobesctl.measuring import probes
 from tests.support.commands import lobesctl
 from tests.support.fake_engine import event
@@ -57,7 +57,7 @@ def test_tokens_are_counted_from_usage_and_timed_from_the_first_that_holds_text(
     usage = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 21}}
     mesh["spark"]["cortex"].streams(*(event({"choices": [{"delta": delta}]}) for delta in deltas), event(usage))
     monkeypatch.setattr(probes, "perf_counter", iter([10.0, 10.25, 12.25]).__next__)
-    subject = probes.Subject(Gateway(mesh["spark"].origin, mesh["spark"].key), "cortex", 8192, timeout=60)
+    subject = probes.Subject(GatewayClient(mesh["spark"].origin, mesh["spark"].key), "cortex", 8192, timeout=60)
     assert probes.decode(subject) == {"ttft_ms": 250, "decode_tps": 10}
 
 

@@ -3,16 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from agent.facts import Budget, Card, Disk, Docker, Facts, Needs, gather
+from agent.facts import Budget, Disk, DockerFacts, Facts, Needs, WantedCard, gather
 from agent.hardware import Gpu, Hardware, Tailnet
 from agent.preflight import problems
 
-SPARK = Card("spark", "reservation", "NVIDIA GB10", None, 121.7)
-ORIN = Card("orin", "runtime", "Orin (nvgpu)", "AGX Orin", 61.3)
-GENERIC = Card("generic", "reservation", None, None, None)
-CPU = Card("cpu", "none", None, None, None)
+SPARK = WantedCard("spark", "reservation", "NVIDIA GB10", None, 121.7)
+ORIN = WantedCard("orin", "runtime", "Orin (nvgpu)", "AGX Orin", 61.3)
+GENERIC = WantedCard("generic", "reservation", None, None, None)
+CPU = WantedCard("cpu", "none", None, None, None)
 NODE = Tailnet("Running", "spark.tail1.ts.net", ("100.64.0.7", "fd7a:115c:a1e0::7"))
-DOCKER = Docker(error="", compose="2.40.1", runtimes=("runc", "nvidia"), nvidia_hook=True)
+DOCKER = DockerFacts(error="", compose="2.40.1", runtimes=("runc", "nvidia"), nvidia_hook=True)
 DENIED = replace(DOCKER, error="permission denied while trying to connect", runtimes=())
 NEEDS = Needs(
     dir="/home/ops/lobes",
