@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
+LIMIT = 3
 
 
 def timed(*argv: str) -> float:
@@ -40,6 +41,8 @@ def main() -> None:
     print(f"ansible -m ping   {ping_seconds:5.2f} s")
     print(f"no-change deploy  {site_seconds:5.2f} s")
     print(f"ratio             {site_seconds / ping_seconds:5.2f}   (medians of {options.rounds} alternating rounds)")
+    if site_seconds > LIMIT * ping_seconds:
+        sys.exit(f"That is over the limit of {LIMIT}.")
 
 
 if __name__ == "__main__":
