@@ -15,6 +15,8 @@ from contract.state import Trouble
 from tests.support.box import script
 from tests.support.mesh import eventually
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 120
 
 

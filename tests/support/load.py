@@ -10,8 +10,8 @@ import httpx2
 from tests.support.testbed import HOSTS, eventually
 
 ROLES = {"cortex", "senses", "embedder", "reranker", "stt", "tts"}
-TOKENS = 40  # what the inventory tells each generate lane to stream, over two seconds
-SLOW = {"FAKE_ENGINE": f"--tokens {TOKENS} --tps 20"}
+TOKENS = 20  # what the inventory tells each generate lane to stream, over two seconds
+SLOW = {"FAKE_ENGINE": f"--tokens {TOKENS} --tps 10"}
 
 Lost = namedtuple("Lost", "sent how")
 

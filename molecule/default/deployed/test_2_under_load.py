@@ -1,5 +1,7 @@
 """Changes to a mesh that is in use. Each fails if a single request does."""
 
+from itertools import product
+
 from tests.support.load import SLOW, ask, steady_load
 from tests.support.testbed import eventually, other_lobes
 
@@ -19,31 +21,21 @@ def test_a_role_moves_to_another_host(mesh, key):
     assert "senses" not in mesh["thor"].containers()
 
 
-def test_a_replicated_role_changes_its_model_and_no_other_container_is_touched(mesh, key):
-    for name in ("spark", "thor"):
-        mesh.edit_lane(name, "cortex", model=NEW_MODEL)
+def test_a_replicated_role_and_the_only_copy_of_another_change_their_models_and_nothing_else_is_touched(mesh, key):
+    changed = {("spark", "cortex"), ("thor", "cortex"), ("orin", "senses")}
+    for name, lane in changed:
+        mesh.edit_lane(name, lane, model=NEW_MODEL)
     before = mesh.container_ids()
 
     with steady_load(mesh, key):
-        mesh.deploy()
-
-    for host in mesh:
-        assert host.capabilities()["cortex"]["model"] == NEW_MODEL
-        assert NEW_MODEL in ask(host.client(key), "cortex")[1]
-    assert mesh.touched_since(before) == {("spark", "cortex"), ("thor", "cortex")}
-
-
-def test_the_only_copy_of_a_role_changes_its_model(mesh, key):
-    mesh.edit_lane("orin", "senses", model=NEW_MODEL)
-    before = mesh.container_ids()
-
-    with steady_load(mesh, key, roles=["senses"]):
         output = mesh.deploy()
 
     assert "replace senses side by side" in output
-    assert all(NEW_MODEL in ask(host.client(key), "senses")[1] for host in mesh)
-    assert mesh.touched_since(before) == {("orin", "senses")}
-    assert mesh["orin"].copies("senses") == 1
+    for host, role in product(mesh, ("cortex", "senses")):
+        assert host.capabilities()[role]["model"] == NEW_MODEL
+        assert NEW_MODEL in ask(host.client(key), role)[1]
+    assert mesh.touched_since(before) == changed
+    assert all(mesh[name].copies(lane) == 1 for name, lane in changed)
 
 
 def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):

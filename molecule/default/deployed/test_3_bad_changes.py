@@ -36,7 +36,7 @@ def test_a_bad_model_for_the_only_copy_of_a_role_costs_no_request(mesh, key, und
     before, model = mesh.container_ids(), mesh["orin"].capabilities()["senses"]["model"]
 
     with steady_load(mesh, key, roles=["senses"]):
-        output = mesh.deploy(fails=True)
+        output = mesh.deploy("-l", "orin", fails=True)
 
     assert "senses is healthy but cannot answer" in output
     assert "broken=True" in output
@@ -71,10 +71,10 @@ def test_a_gateway_that_cannot_start_leaves_the_old_one_serving(mesh, key, tmp_p
     assert "Successfully installed" not in mesh["spark"].shell(f"cat {LOBES_DIR}/logs/stage.log")
 
 
-def kill_a_deploy(mesh, once):
+def kill_a_deploy(mesh, hosts, once):
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen(
-        [*mesh.ansible, "site.yml"], cwd=PROJECT, env=operator_environment(), process_group=0, **quiet
+        [*mesh.ansible, "site.yml", "-l", hosts], cwd=PROJECT, env=operator_environment(), process_group=0, **quiet
     ) as deploy:
         try:
             eventually(once, 300)
@@ -87,7 +87,7 @@ def test_a_power_cut_in_mid_deploy_boots_the_last_verified_release(mesh, key, un
     verified, model = orin.release(), orin.capabilities()["senses"]["model"]
     mesh.edit_lane("orin", "senses", model="acme/unverified", env={"FAKE_LOAD_SECONDS": "60"})
 
-    kill_a_deploy(mesh, once=lambda: orin.copies("senses") == 2)
+    kill_a_deploy(mesh, "orin", once=lambda: orin.copies("senses") == 2)
     with mesh.switched_off("orin"):
         pass
 
@@ -101,7 +101,7 @@ def test_a_deploy_killed_midway_is_mended_by_the_next(mesh, key):
     mesh.edit_lane("spark", "embedder", env={"FAKE_LOAD_SECONDS": "8"})
     mesh.edit_lane("thor", "reranker", env={"FAKE_LOAD_SECONDS": "1"})
 
-    kill_a_deploy(mesh, once=lambda: spark.copies("embedder") == 2)
+    kill_a_deploy(mesh, "spark,thor", once=lambda: spark.copies("embedder") == 2)
     # The step that was running on the host dies too, so that it cannot finish the job by itself.
     spark.shell("systemctl kill --signal KILL ssh && systemctl restart ssh")
     ask(spark.client(key), "embedder")

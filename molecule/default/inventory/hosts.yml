@@ -20,15 +20,15 @@ lobes:
     spark:
       ansible_host: 10.213.0.11
       lobes_lanes:
-        cortex: {image: lobes-test-engine, env: {FAKE_ENGINE: --tokens 40 --tps 20}}
+        cortex: {image: lobes-test-engine, env: {FAKE_ENGINE: --tokens 20 --tps 10}}
         senses: {enabled: false}
         embedder: {image: lobes-test-engine}
         reranker: {enabled: false}
     thor:
       ansible_host: 10.213.0.12
       lobes_lanes:
-        cortex: {image: lobes-test-engine, env: {FAKE_ENGINE: --tokens 40 --tps 20}}
-        senses: {image: lobes-test-engine, env: {FAKE_ENGINE: --tokens 40 --tps 20}}
+        cortex: {image: lobes-test-engine, env: {FAKE_ENGINE: --tokens 20 --tps 10}}
+        senses: {image: lobes-test-engine, env: {FAKE_ENGINE: --tokens 20 --tps 10}}
         embedder: {enabled: false}
         reranker: {image: lobes-test-engine}
     orin:
