@@ -84,7 +84,7 @@ def test_a_gateway_that_is_not_running(mesh):
 
 def test_a_lane_out_of_memory_is_told_from_another_crash(box):
     found = faults(box.inventory, "box")
-    assert list(found) == [("embedder", "out_of_memory"), ("reranker", "crashed")]
+    assert list(found) == [("embedder", "out_of_memory"), ("reranker", "crashed"), ("keeper", "no_keeper")]
     assert "lobes_lanes.embedder" in found["embedder", "out_of_memory"]
     assert "`lobesctl logs reranker -l box`" in found["reranker", "crashed"]
 

@@ -98,6 +98,7 @@ def test_status_shows_load_and_the_loaded_config(box):
     assert (status["object"], status["host"], status["default_model"]) == ("lobes.fleet_status", "box", CORTEX)
     assert status["backends"][0] == {
         **{"name": "primary", "lane": "cortex", "task": "generate", "served_name": CORTEX, "health": "ok"},
+        **{"runtime": "vllm", "context": 131072},
         **{"mark": None, "in_flight": 1, "metrics": {"running": 1, "waiting": 0, "kv_cache_usage": 0.25}},
         **{"adapters": [], "reason": None, "restarts": 0, "doubted": False, "shed": False},
     }
