@@ -40,13 +40,16 @@ def start(root: str) -> None:
 
 
 def stop(root: str) -> None:
+    """Returns once all of its processes have gone. The guard, whose lock tells of it, need not be the last."""
     deadline = time.monotonic() + SILENCE_SECONDS
-    while (group := _group(root)) and time.monotonic() < deadline:
+    group = _group(root)
+    while group and time.monotonic() < deadline:
         try:
             os.killpg(group, signal.SIGKILL)
         except ProcessLookupError:
             return
         time.sleep(0.02)
+        group = group if _lives(group) else _group(root)
 
 
 def is_running(root: str) -> bool:
@@ -77,6 +80,17 @@ def _take(descriptor: int) -> bool:
             return True
         except BlockingIOError:
             time.sleep(0.05)
+    return False
+
+
+def _lives(group: int) -> bool:
+    """A process that nobody has reaped yet still takes a signal, but it has no folder."""
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            if os.getpgid(int(name)) == group and os.readlink(f"/proc/{name}/cwd"):
+                return True
+        except OSError:
+            pass  # it has just ended
     return False
 
 

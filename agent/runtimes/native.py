@@ -121,9 +121,9 @@ class Native:
                 shutil.rmtree(self.root / virtualenv, ignore_errors=True)
 
     def shut_down(self, purge: bool) -> None:
-        if self.daemon():
+        if daemon := self.daemon():
             self._call("shutdown")
-            wait_for(lambda: not (self.root / "run/supervisord.pid").exists(), STOP_SECONDS)
+            wait_for(lambda: not Path(f"/proc/{daemon}/cwd").exists(), STOP_SECONDS)  # it outlives its pid file
 
     def _signal(self, process: Process, number: int) -> None:
         for group, (name, _) in supervisor.process_groups(self.root).items():
