@@ -111,6 +111,7 @@ class GatewaySettings:
     hold_timeout: float | None = None
     probe_interval: float = 5
     list_models: Literal["all", "chat"] = "all"
+    token_ids: Literal["warn", "reject"] = "warn"
     swap_threshold: float = 75
     iowait_threshold: float = 50
     retry_after: int = 5

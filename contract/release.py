@@ -15,6 +15,7 @@ class Download:
     """Files of one repository on the hub."""
 
     repo: str
+    revision: str | None = None  # a commit; without one, the newest
     files: tuple[str, ...] = ()  # patterns; none means all
     quant: str | None = None  # only the GGUF of this quantization, and its projector; "" takes the usual one
 
@@ -34,7 +35,9 @@ class Service:
     paths: tuple[str, ...] = ()  # the owner's own models and adapters, which must be on the host
     downloads: tuple[Download, ...] = ()
     weights_gib: float
-    share: float  # of the card's memory
+    share: float  # of the memory of each of `gpus`
+    gpus: tuple[int, ...] = (0,)  # a host without a GPU has the one memory, 0
+    on_demand: bool = False
     gpu: bool = False
     thinks: bool  # it may spend a short answer on reasoning
     forces_tools: bool = True  # if it takes tools at all, it obeys `tool_choice`

@@ -9,7 +9,6 @@ from lobesctl import keystore
 from lobesctl.keystore import DEFAULT_CLIENT
 from lobesctl.options import Source
 from lobesctl.planner import HostPlan, plan
-from lobesctl.planner.registry import shipped
 
 if TYPE_CHECKING:
     from lobesctl.inventory import Inventory
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 class Fleet:
     def __init__(self, inventory: "Inventory") -> None:
         self.inventory = inventory
-        self.plan = plan(inventory.hosts, shipped())
+        self.plan = plan(inventory.hosts, inventory.registry)
         self.store = keystore.read(inventory.folder)
 
     @property

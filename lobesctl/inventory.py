@@ -14,6 +14,7 @@ from msgspec import Struct
 from lobesctl.errors import Failure, Refusal, nearest
 from lobesctl.misread import misread_keys
 from lobesctl.options import Source
+from lobesctl.planner.registry import Registry, shipped
 from lobesctl.planner.settings import is_ours
 from lobesctl.project import PLAYBOOKS
 
@@ -43,6 +44,10 @@ class Inventory(Struct, frozen=True, kw_only=True):
         """Where keys and voices are kept."""
         first = Path(self.sources[0])
         return first if first.is_dir() else first.parent
+
+    @property
+    def registry(self) -> Registry:
+        return shipped()
 
 
 def read(source: Source) -> Inventory:

@@ -18,12 +18,13 @@ class LanePlan(Struct, frozen=True, kw_only=True):
     entry: ModelEntry
     served: Model
     flags: Flags  # the card's and the shape's
-    share: float  # of the card's memory
+    share: float  # of the memory of each of its GPUs, or of the host's
     measured: bool
     guessed: tuple[str, ...]  # the fields that nothing states, so that the engine's defaults apply
     image: str | None  # None for the engine's own
     program: str | None  # from lobes_programs
     given: LaneSettings
+    gpus: tuple[int, ...] = (0,)  # which hold it on this host. A host without a GPU has the one memory, 0.
     tool_parser: str | None = None
     url: str = ""
     api_path: str = "/v1"

@@ -24,7 +24,13 @@ class LaneSettings(Struct, frozen=True, kw_only=True):
     served_name: str | None = None
     context: Annotated[int, Meta(ge=1)] | None = None
     gpu_memory_utilization: Annotated[float, Meta(ge=0.001, le=1)] | None = None
+    concurrency: Annotated[int, Meta(ge=1)] | None = None
+    gpus: tuple[Annotated[int, Meta(ge=0)], ...] = ()
+    across: tuple[str, ...] = ()
+    on_demand: bool = False
+    idle_timeout: Annotated[float, Meta(ge=0)] | None = None
     tool_parser: str | None = None
+    reasoning_parser: str | None = None
     image: str | None = None
     args: Words = ()
     env: dict[str, Annotated[str, VERBATIM]] = {}
@@ -33,11 +39,21 @@ class LaneSettings(Struct, frozen=True, kw_only=True):
     enabled: bool | None = None
 
 
+class Fabric(Struct, frozen=True, kw_only=True):
+    """A host's fast link to the others that carry a lane with it."""
+
+    address: str = ""
+    interface: str = ""
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """Those that default to None here are filled in by the planner, if they apply."""
 
     card: str | None = None
     shape: str | None = None
+    gpus: Annotated[int, Meta(ge=1)] = 1
+    memory_gib: Annotated[float, Meta(gt=0)] | None = None
+    fabric: Fabric | None = None
     audio: bool = False
     lanes: dict[str, LaneSettings] = {}
     models: dict[str, dict[str, Any]] = {}

@@ -157,6 +157,8 @@ def _describe(host: HostPlan, placed: _Placed, service_file: str) -> manifest.Se
         downloads=service.downloads,
         weights_gib=lane.entry.weights_gib if lane else 0,
         share=lane.share if lane else 0,
+        gpus=lane.gpus if lane else (),
+        on_demand=bool(lane and lane.given.on_demand),
         gpu=service.gpu != "none",
         thinks=service.thinks,
         forces_tools=service.forces_tools,
