@@ -104,6 +104,7 @@ class LanePlanner:
             image=image,
             program=program,
             given=given,
+            gpus=given.gpus or (0,),
         )
         return adapter.describe(lane)
 

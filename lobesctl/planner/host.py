@@ -19,6 +19,8 @@ from lobesctl.planner.settings import Settings, read_settings
 
 T = TypeVar("T")
 
+RAM_CEILING = 0.8  # the system lives in the same memory
+
 
 class Host(Struct, frozen=True, kw_only=True):
     name: str
@@ -62,6 +64,7 @@ def plan_host(
     if card is None or shape is None:
         return None
 
+    card = _with_memory(card, settings)
     drop_caches = card.unified if settings.drop_caches is None else settings.drop_caches
     settings = replace(settings, card=card.name, shape=shape.name, drop_caches=drop_caches)
     if not settings.auth:
@@ -88,6 +91,13 @@ def _choose(variable: str, name: str | None, known: Mapping[str, T], problems: l
         return known[found]
     problems.append(f"{variable} '{name}' is unknown. {nearest(name.lower(), known)}")
     return None
+
+
+def _with_memory(card: Card, settings: Settings) -> Card:
+    if settings.memory_gib is None:
+        return card
+    ceiling = card.ceiling or (RAM_CEILING if card.device == "cpu" else None)
+    return replace(card, memory_gib=settings.memory_gib, ceiling=ceiling)
 
 
 def _programs(settings: Settings, registry: Registry, problems: list[str]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.network import LOOPBACK, split_url
 from lobesctl.planner.registry import Card, Registry
 from lobesctl.planner.settings import Settings
+from lobesctl.planner.sizing.room import overfull, total
 
 PLAIN_WORD = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
 WEIGHTS = re.compile(r"/.+|\w[\w.-]*(/[\w.-]+)?(:[\w.-]+)?")
@@ -21,12 +22,16 @@ def objections(lanes: Mapping[str, LanePlan], registry: Registry, settings: Sett
         if lane.given.url:
             if split_url(lane.given.url) is None:
                 yield f"{lane.where}.url must be a plain URL, as in http://{LOOPBACK}:11434."
+            for field in ("gpus", "concurrency", "on_demand"):
+                if getattr(lane.given, field):
+                    yield f"{lane.where}.{field} is for a lane that lobes starts, and this one has a url. Remove one."
         elif unfit := _unfit(lane, registry, settings, card):
             yield unfit
         else:
             yield from _deployed(lane)
+            yield from _gpus(lane, settings, card)
             yield from adapter_of(registry.engines[lane.engine]).objections(lane)
-    yield from _ceiling(lanes, card)
+    yield from _ceiling(lanes, settings, card)
 
 
 def _names(lane: LanePlan) -> Iterator[str]:
@@ -96,11 +101,22 @@ def _deployed(lane: LanePlan) -> Iterator[str]:
             yield f"{where}.args has {joined[1]} and its value in one item. Make them two items."
 
 
-def _ceiling(lanes: Mapping[str, LanePlan], card: Card) -> Iterator[str]:
-    total = sum(lane.share for lane in lanes.values())
-    if card.ceiling and round(total, 6) > card.ceiling:
-        parts = " + ".join(f"{lane.name} {lane.share:.2f}" for lane in lanes.values() if lane.share)
+def _gpus(lane: LanePlan, settings: Settings, card: Card) -> Iterator[str]:
+    where, gpus = f"{lane.where}.gpus", lane.given.gpus
+    if gpus and not lane.gpu:
+        yield f"{where} is set, but {lane.engine} runs on the CPU of this host, whose card is {card.name}. Remove it."
+    elif len(set(gpus)) < len(gpus):
+        yield f"{where} names a GPU twice. Keep one."
+    elif gpus and max(gpus) >= settings.gpus:
+        has = f"GPUs 0 to {settings.gpus - 1}" if settings.gpus > 1 else "only GPU 0"
+        yield f"{where} names GPU {max(gpus)}, and this host has {has}. Correct it, or lobes_gpus."
+
+
+def _ceiling(lanes: Mapping[str, LanePlan], settings: Settings, card: Card) -> Iterator[str]:
+    for gpu, crowd in overfull(lanes.values(), card.ceiling):
+        parts = " + ".join(f"{lane.name} {lane.share:.2f}" for lane in crowd)
+        memory = f"the memory of GPU {gpu}" if settings.gpus > 1 else "memory"
         yield (
-            f"the lanes take {total:.2f} of memory ({parts}), over the ceiling of {card.ceiling:.2f} for "
+            f"the lanes take {total(crowd):.2f} of {memory} ({parts}), over the ceiling of {card.ceiling:.2f} for "
             f"the card {card.name}. Lower a gpu_memory_utilization in lobes_lanes, or switch a lane off."
         )

@@ -10,6 +10,8 @@ from lobesctl.planner.settings import LaneSettings
 
 T = TypeVar("T")
 
+PROCESS_GIB = 0.5  # Python with torch loaded
+
 
 class Size(Struct, frozen=True, kw_only=True):
     context: int
@@ -35,7 +37,7 @@ def size(
         *(budget.gpu_memory_utilization for budget in budgets),
         slot.gpu_memory_utilization,
     )
-    share = stated if budgeted else engine.memory_gib / card.memory_gib if card.memory_gib else 0
+    share = stated if budgeted else _unbudgeted(slot, given, entry, engine, card)
     no_share = budgeted and not share
     # A model's whole context seldom fits in a share that was not chosen for it.
     context = context if no_share else first(context, entry.context)
@@ -46,6 +48,17 @@ def size(
         budgeted=budgeted,
         guessed=("context",) * no_context + ("gpu_memory_utilization",) * no_share,
     )
+
+
+def _unbudgeted(slot: Slot, given: LaneSettings, entry: ModelEntry, engine: Engine, card: Card) -> float:
+    """The share of a lane whose engine takes what it takes."""
+    if not card.memory_gib:
+        return 0
+    if card.device == "gpu" or not card.ceiling:
+        return engine.memory_gib / card.memory_gib
+    if entry.weights_gib:  # a CPU computes in twice the precision that weights are stored in
+        return given.gpu_memory_utilization or (2 * entry.weights_gib + PROCESS_GIB) / card.memory_gib
+    return given.gpu_memory_utilization or engine.shares.get(slot.task) or PROCESS_GIB / card.memory_gib
 
 
 def first(*values: T | None) -> T | None:
