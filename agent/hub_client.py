@@ -74,9 +74,18 @@ class Client:
         return commit
 
     def files(self, commit: str) -> list[File]:
+        """Some mirrors list only a branch. Its files still come from the commit, and must match their hashes."""
+        try:
+            return self._tree(commit)
+        except NotFound:
+            if commit != self.newest():
+                raise
+        return self._tree("main")
+
+    def _tree(self, revision: str) -> list[File]:
         found, query = [], "recursive=true"
         while query:
-            with self._get(f"api/models/{self.repo}/tree/{commit}?{query}") as reply:
+            with self._get(f"api/models/{self.repo}/tree/{revision}?{query}") as reply:
                 found += [self._file(entry) for entry in json.load(reply) if entry["type"] == "file"]
                 following = re.search(r'<([^>]+)>;\s*rel="next"', reply.headers.get("Link", ""))
             query = urlsplit(following[1]).query if following else ""  # a mirror's link may name the hub behind it

@@ -75,6 +75,12 @@ def transfers(hub):
     return [seen.start for seen in hub.seen if seen.path.startswith("/storage") and seen.path.endswith(".safetensors")]
 
 
+def test_a_mirror_that_lists_only_a_branch_gives_the_whole_model(cache, hub):
+    hub.lists_commits = False
+    cache.fetch()
+    assert cache.model() == MODEL
+
+
 def test_a_model_lands_in_the_standard_layout_and_every_file_is_announced(cache):
     needed = cache.fetch()
     assert cache.model() == MODEL

@@ -75,6 +75,7 @@ class Hub(ThreadingHTTPServer):
         self.has_everything = has_everything
         self.repositories = {}
         self.storage = self  # the hub that large files are redirected to
+        self.lists_commits = True  # some mirrors list only a branch
         self.seen = []
         self.statuses = []  # the next requests get these instead
         self.faults = {}  # for a file's name, what its next transfers suffer: "cut", "stall", "damage" or "no range"
@@ -131,6 +132,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(404 if self.token else 401, "RepoNotFound")
         if not self.allowed and name:
             return self.refuse(403 if self.token else 401, "GatedRepo")
+        if route == "tree" and revision != "main" and not self.server.lists_commits:
+            return self.answer(404)
         commit = ({each.id: each for each in found.commits} | {"main": found.commits[-1]}).get(revision)
         if not commit or (name and name[0] not in commit.files):
             return self.refuse(404, "EntryNotFound" if commit else "RevisionNotFound")

@@ -12,7 +12,7 @@ from pathlib import Path
 import gguf
 import ml_dtypes  # noqa: F401 (it gives numpy bfloat16)
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_files
 from safetensors.numpy import load_file, save_file
 
 RANK, ALPHA = 8, 16
@@ -21,8 +21,10 @@ SHRINK = 2  # the projector sees images this many times narrower, to be quick. A
 
 class Source:
     def __init__(self, repo: str) -> None:
-        patterns = ["*.json", "*.txt", "model.safetensors"]
-        self.folder = Path(snapshot_download(repo, allow_patterns=patterns))
+        # File by file, since snapshot_download lists a commit, which some mirrors cannot.
+        for name in list_repo_files(repo):
+            if "/" not in name and name.endswith((".json", ".txt", ".safetensors")):
+                self.folder = Path(hf_hub_download(repo, name)).parent
         self.config = self.json("config.json")
 
     def json(self, name: str) -> dict:
