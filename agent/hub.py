@@ -16,8 +16,8 @@ from threading import Event
 from typing import TypeVar
 
 from agent.errors import StepFailed
-from agent.files import flocked, is_flocked, write
-from agent.hub_client import PIECE, Client, File, Interrupted, NotFound
+from agent.files import flocked, is_flocked, read, write
+from agent.hub_client import COMMIT, PIECE, Client, File, Interrupted, NotFound
 from agent.hub_selection import select
 from contract.release import Download
 
@@ -25,6 +25,7 @@ AT_ONCE = 4
 PAUSES: tuple[float, ...] = (1, 2, 4, 8, 16)  # seconds between tries that get no further
 REPORT_SECONDS = 5.0
 PARTIAL = ".partial"  # not the `.incomplete` of `hf download`, which may be writing at the same time
+REF = "refs/main"  # the commit that an offline engine loads
 
 T = TypeVar("T")
 
@@ -43,6 +44,8 @@ def fetch(
     `created` hears of each file before it is made. Both callbacks run in the caller's thread.
     """
     folder = repository(cache, download.repo)
+    if download.revision and not COMMIT.fullmatch(download.revision):
+        raise StepFailed(f"the revision {download.revision!r} of {download.repo} is no commit. Lock the model again.")
     client = Client(download.repo, token or _saved_token(cache))
     try:
         with _locked(folder, report):
@@ -67,7 +70,7 @@ class _Fetch:
 
     @property
     def ref(self) -> Path:
-        return self.folder / "refs" / "main"
+        return self.folder / REF
 
     def run(self) -> list[Path]:
         try:
@@ -86,31 +89,48 @@ class _Fetch:
             self._announce(link)
             link.unlink(missing_ok=True)
             link.symlink_to(os.path.relpath(self._blob(file), link.parent))
-        self._announce(self.ref)
-        write(self.ref, commit.encode())
+        # A locked revision waits until its lane starts, since a lane that serves now may have to start again.
+        if not (self.download.revision and self.ref.exists()):
+            self._announce(self.ref)
+            write(self.ref, commit.encode())
         return self._needed(list(links))
 
     def _listing(self) -> tuple[str, list[File]]:
-        """A repository stays at the commit that the cache holds: moving on would hide the files of other lanes."""
+        """Without a revision it stays at the commit that the cache holds, so as not to hide other lanes' files."""
+        if revision := self.download.revision:
+            return revision, self._selected(self._files_at(revision))
         newest = self.client.newest()
         commit = self._cached()[0] or newest
         try:
             listed = self.client.files(commit)
         except NotFound:  # its owner rewrote its history
             commit, listed = newest, self.client.files(newest)
-        files = {file.name: file for file in listed}
         try:
-            return commit, [files[name] for name in select(self.download, files)]
+            return commit, self._selected(listed)
         except StepFailed as failure:
             if commit == newest:
                 raise
             raise StepFailed(f"{failure} Or delete {self.folder}, which holds it at an older commit.") from None
 
+    def _files_at(self, revision: str) -> list[File]:
+        try:
+            return self.client.files(revision)
+        except NotFound:
+            self.client.newest()  # it names the cause if the whole repository is out of reach
+            raise StepFailed(
+                f"{self.download.repo} no longer has the locked revision {revision[:12]}. "
+                "Run `lobesctl lock --upgrade`, and deploy again."
+            ) from None
+
+    def _selected(self, listed: list[File]) -> list[File]:
+        files = {file.name: file for file in listed}
+        return [files[name] for name in select(self.download, files)]
+
     def _cached(self) -> tuple[str | None, dict[str, Path]]:
-        """The commit that engines load from the cache, and its files by name."""
-        commit = self.ref.read_text(errors="replace").strip() if self.ref.exists() else ""
+        """The commit that the engine will load from the cache, and its files by name."""
+        commit = self.download.revision or (read(self.ref) or b"").decode(errors="replace").strip()
         snapshot = self.folder / "snapshots" / commit
-        paths = snapshot.rglob("*") if re.fullmatch(r"[0-9a-f]{40}", commit) else ()
+        paths = snapshot.rglob("*") if COMMIT.fullmatch(commit) else ()
         links = {str(path.relative_to(snapshot)): path for path in paths if path.is_file()}
         return commit if links else None, links
 

@@ -15,6 +15,7 @@ from urllib.parse import quote, urlsplit
 from agent.errors import StepFailed
 
 PIECE = 1 << 20
+COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class Interrupted(Exception):
@@ -69,7 +70,7 @@ class Client:
     def newest(self) -> str:
         with self._get(f"api/models/{self.repo}/revision/main") as reply:
             commit: str = json.load(reply)["sha"]
-            if not re.fullmatch(r"[0-9a-f]{40}", commit):
+            if not COMMIT.fullmatch(commit):
                 raise ValueError(f"{commit!r} is no commit")
         return commit
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agent import http, logs
+from agent import http, logs, weights
 from agent.deployment import Deployment, changed
 from agent.errors import StepFailed
 from agent.gateway_control import GatewayControl
@@ -56,6 +56,7 @@ class Instances:
         for _ in range(tries):
             if died():
                 text = self.deployment.service_file(release)
+                weights.make_current(release, release.lanes[lane])
                 self.runtime.start(text, release.lanes[lane], candidate.name, candidate.port)
                 started = True
             in_time = wait_for(lambda: http.healthy(candidate.port) or died(), release.start_timeout)

@@ -11,13 +11,22 @@ from pathlib import Path
 from agent import hub
 from agent.deployment import Deployment
 from agent.files import STAGE_LOG, read, write
-from contract.release import Download, Manifest
+from contract.release import Download, Manifest, Service
 
 RECEIPTS = ".lobes-*"
 
 
 def are_here(release: Manifest, download: Download) -> bool:
     return receipt(release, download).exists() and all(path.exists() for path in files(release, download))
+
+
+def lacking_gib(release: Manifest, service: Service) -> float:
+    """For preflight. Another revision of weights that are here seldom adds much, and a fetch checks the disk itself."""
+    download = service.downloads[0]
+    folder = receipt(release, download).parent
+    # Each quantization has files of its own.
+    moved = download.revision and download.quant is None and any(folder.glob(RECEIPTS))
+    return 0 if moved or are_here(release, replace(download, revision=None)) else service.weights_gib
 
 
 def files(release: Manifest, download: Download) -> list[Path]:
@@ -30,6 +39,7 @@ def receipt(release: Manifest, download: Download) -> Path:
     """It lies with the weights, so it goes when they are deleted."""
     asked = [download.repo, *(f"--include={pattern}" for pattern in download.files)]
     asked += [] if download.quant is None else [f"--quant={download.quant}"]
+    asked += [f"--revision={download.revision}"] if download.revision else []
     name = RECEIPTS.replace("*", hashlib.sha256(repr(asked).encode()).hexdigest()[:12])
     return hub.repository(_cache(release), download.repo) / name
 
@@ -50,6 +60,15 @@ def fetch(deployment: Deployment, release: Manifest, download: Download, token: 
     with (deployment.root / STAGE_LOG).open("w") as log:
         needed = hub.fetch(download, cache, token, lambda line: print(line, file=log, flush=True), created)
     write(receipt(release, download), "".join(f"{path.relative_to(repository)}\n" for path in needed).encode())
+
+
+def make_current(release: Manifest, service: Service) -> None:
+    """Have an engine that starts now find the commits that were fetched for it. Not every engine can be told one."""
+    for download in service.downloads:
+        repository = hub.repository(_cache(release), download.repo)
+        snapshots = repository / "snapshots"
+        if link := next((path for path in files(release, download) if snapshots in path.parents), None):
+            write(repository / hub.REF, link.relative_to(snapshots).parts[0].encode())
 
 
 def _cache(release: Manifest) -> Path:

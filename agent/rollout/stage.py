@@ -75,7 +75,7 @@ def missing(deployment: Deployment, release: Manifest) -> dict[str, Missing]:
                 fetch = partial(weights.fetch, deployment, release, download, secrets.hub_token(deployment))
                 name = f"the weights of {download.repo}" + (f":{download.quant}" if download.quant else "")
                 name += f" ({', '.join(download.files)})" if name in found and download.files else ""
-                found[name] = Missing(weights_gib=0 if index else service.weights_gib, fetch=fetch)
+                found[name] = Missing(weights_gib=0 if index else weights.lacking_gib(release, service), fetch=fetch)
     return found
 
 

@@ -101,6 +101,7 @@ def _place(host: HostPlan, service: ServicePlan) -> _Placed:
     template, values = _service_template(host, [replace(placed, service=steady)])
     printed = b"".join(line for line in render(template, **values).splitlines(True) if not line.startswith(b"#"))
     at_start = {"listen": repr((service.port, host.settings.listen)).encode()} if service.lane == GATEWAY else {}
+    at_start |= {f"revision of {each.repo}": each.revision.encode() for each in service.downloads if each.revision}
     summed = digest({"printed": printed, **at_start, **_reads(host, service)})
     if service.lane == GATEWAY:  # a new gateway runs beside the old one for a while, so it needs a name of its own
         name = f"{GATEWAY}-{summed}"

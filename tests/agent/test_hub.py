@@ -156,6 +156,9 @@ def test_a_quantization_brings_its_parts_and_one_projector(quant, names, chosen)
         ({"repo": "acme/gated", "token": "other"}, "is gated.* the account that the token belongs to"),
         ({"repo": "acme/gated-text"}, "is gated"),
         ({"token": "two\nlines"}, "^the token for the hub has a space or a stray character in it. Copy it again.$"),
+        ({"repo": "acme/absent", "revision": "0" * 40}, "has no acme/absent to give"),
+        ({"revision": "0" * 40}, "no longer has the locked revision 000000000000. Run `lobesctl lock --upgrade`"),
+        ({"revision": "../main"}, "is no commit"),
         ({"files": ("*.nemo",)}, r"no file that matches \*.nemo"),
         ({"quant": ""}, "has no GGUF file"),
         ({"repo": "acme/gguf", "quant": "Q6_K"}, "Choose one of BF16, F16, Q2_K, Q4_K_M, Q8_0, q4_k.$"),
@@ -278,6 +281,25 @@ def test_a_new_commit_does_not_hide_what_another_lane_loads(cache, hub):
     del hub.repositories[REPO].commits[:-1]
     cache.fetch(quant="Q6_K")
     assert cache.model() == {"m-Q6_K.gguf": b"SIX"}
+
+
+def test_a_locked_revision_is_fetched_and_not_the_newest(cache, hub):
+    locked = hub.repositories[REPO].commits[0].id
+    hub.publish(REPO, {"config.json": b"newer"})
+    needed = cache.fetch(revision=locked)
+    assert cache.model() == MODEL
+    hub.__exit__()
+    assert cache.fetch(revision=locked) == needed
+    with pytest.raises(StepFailed, match="Connection refused"):
+        cache.fetch(revision="0" * 40)
+
+
+def test_another_revision_brings_only_what_differs_and_hides_nothing_from_a_running_lane(cache, hub):
+    cache.fetch()
+    locked = hub.publish(REPO, MODEL | {"config.json": b"newer"})
+    cache.fetch(revision=locked)
+    assert (cache.folder / "snapshots" / locked / "model.safetensors").read_bytes() == WEIGHTS
+    assert (cache.model(), transfers(hub)) == (MODEL, [0])
 
 
 def test_of_two_at_once_one_waits_and_nothing_is_fetched_twice(cache, hub):
