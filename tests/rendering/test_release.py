@@ -76,7 +76,9 @@ def test_voices_go_only_to_a_host_that_speaks(tmp_path):
 def test_the_reranker_is_asked_with_its_judging_prompt():
     template = released().files["files/qwen3_reranker.jinja"].decode()
     messages = [{"role": "query", "content": "Q?"}, {"role": "document", "content": "D."}]
-    prompt = jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(template).render(messages=messages)
+    render = jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(template).render
+    prompt = render(messages=messages, instruction=None)
+    assert "<Instruct>: Find the law\n<Query>" in render(messages=messages, instruction="Find the law")
     assert prompt.startswith("<|im_start|>system\nJudge whether the Document meets")
     assert prompt.endswith(
         "query\n<Query>: Q?\n<Document>: D.<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
