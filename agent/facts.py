@@ -1,6 +1,7 @@
 """Preflight's two inputs: what a host's plan needs, and what the host has. Nothing here judges, or needs root."""
 
 import errno
+import gzip
 import importlib.util
 import json
 import os
@@ -8,7 +9,7 @@ import re
 import shutil
 import socket
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -50,6 +51,9 @@ class Needs:
     card: WantedCard
     budgets: list[Budget]
     environments_gib: float = 0
+    gpus: int = 1
+    memory_gib: float | None = None  # of each, where the inventory states it
+    drivers: dict[str, int] = field(default_factory=dict)  # the oldest that each lane runs on
 
     @property
     def origin_host(self) -> str:
@@ -66,6 +70,7 @@ class DockerFacts:
     compose: str  # the plugin's version, or ""
     runtimes: tuple[str, ...]
     nvidia_hook: bool
+    lacks_raw_table: bool = False  # without it, Docker 28 starts no container on a bridge
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class Facts:
 
 def needs_of(plan: dict[str, Any]) -> Needs:
     def picked(kind: Any, values: dict[str, Any]) -> Any:
-        return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})
+        return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
 
     nested = {"card": picked(WantedCard, plan["card"]), "budgets": [picked(Budget, each) for each in plan["budgets"]]}
     needs: Needs = picked(Needs, plan | nested)
@@ -143,7 +148,25 @@ def _docker() -> DockerFacts | None:
         compose=compose.stdout.strip() if compose and not compose.returncode else "",
         runtimes=tuple(json.loads(runtimes.stdout)) if runtimes else (),
         nvidia_hook=shutil.which("nvidia-container-runtime-hook") is not None,
+        lacks_raw_table=lacks_raw_table(engine.stdout),
     )
+
+
+def lacks_raw_table(docker_version: str, root: Path = Path("/")) -> bool:
+    """Only when it is certain. JetPack 6's kernel has none, but owners add the module, or have Docker do without."""
+    major = re.match(r"\d+", docker_version)
+    if not major or int(major[0]) < 28 or "legacy" not in os.path.realpath(root / "usr/sbin/iptables"):
+        return False
+    try:
+        left_out = b"# CONFIG_IP_NF_RAW is not set" in gzip.decompress((root / "proc/config.gz").read_bytes())
+        loaded = "iptable_raw" in (root / "proc/modules").read_text()
+    except OSError:
+        return False
+    if loaded or not left_out:
+        return False
+    module = ask(str(root / "usr/sbin/modinfo"), "iptable_raw")
+    unit = ask("systemctl", "show", "docker", "--property=Environment")
+    return not ((module and not module.returncode) or (unit and "NO_IPTABLES_RAW=1" in unit.stdout))
 
 
 def _unbindable(needs: Needs, hardware: Hardware) -> dict[int, str]:

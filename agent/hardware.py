@@ -26,6 +26,7 @@ class Hardware:
     board: str  # a Jetson may lack nvidia-smi, but its device tree names it
     memory_gib: float
     tailnet: Tailnet | None  # None where Tailscale is not installed
+    driver: int | None = None  # the major version of NVIDIA's
 
 
 def ask(*argv: str) -> subprocess.CompletedProcess[str] | None:
@@ -57,6 +58,13 @@ def tailnet() -> Tailnet | None:
     return Tailnet(status["BackendState"], name.rstrip("."), tuple(status.get("TailscaleIPs") or ()))
 
 
+def driver(proc: Path) -> int | None:
+    """From the kernel module, since a Jetson's nvidia-smi may be absent, or say N/A."""
+    path = proc / "driver/nvidia/version"
+    found = re.search(r"^NVRM .*?\s(\d{3,})\.\d+", path.read_text(errors="replace")) if path.exists() else None
+    return int(found[1]) if found else None
+
+
 def probe(proc: Path = Path("/proc")) -> Hardware:
     model = proc / "device-tree/model"
     [kib] = re.findall(r"^MemTotal:\s*(\d+)", (proc / "meminfo").read_text(), re.MULTILINE)
@@ -65,4 +73,5 @@ def probe(proc: Path = Path("/proc")) -> Hardware:
         board=model.read_text().rstrip("\0") if model.exists() else "",
         memory_gib=round(int(kib) / 2**20, 1),
         tailnet=tailnet(),
+        driver=driver(proc),
     )

@@ -11,6 +11,8 @@ from contract.stored import Json
 # Firmware and kernel keep a few percent of the memory for themselves, and the share varies by release.
 MEMORY_TOLERANCE = 0.9
 NATIVE_PYTHON = (3, 11)
+# A data-centre GPU can run a newer CUDA than its driver's, through libraries in the image. These cannot.
+NO_FORWARD_COMPATIBILITY = re.compile(r"GeForce|TITAN|Orin")
 TAILNET_REMEDIES = {
     "NoDaemon": "tailscaled does not answer. Start it: sudo systemctl enable --now tailscaled",
     "NeedsLogin": "This host has not joined a tailnet. Set lobes_tailscale_auth_key, or run on it: sudo tailscale up",
@@ -21,14 +23,17 @@ TAILNET_REMEDIES = {
 
 def judge(deployment: Deployment, plan: Json, can_join: bool, check: bool) -> Json:
     needs, mendable = needs_of(plan), {"docker", "join"} if can_join else {"docker"}
-    found = problems(needs, gather(needs), promised=mendable if check else ())
-    return {"changed": False, "problems": [*found, *plan.get("lacking", ())]}
+    host = gather(needs)
+    found = problems(needs, host, promised=mendable if check else ())
+    doubts = [doubt for doubt in _driver(needs, host.hardware) if doubt not in found]
+    return {"changed": False, "problems": [*found, *plan.get("lacking", ())], "warnings": doubts}
 
 
 def problems(needs: Needs, host: Facts, promised: Collection[str] = ()) -> list[str]:
     """`promised` names what a dry run has left undone, and the real run would do first: `docker` and `join`."""
     return [
         *_card(needs, host.hardware),
+        *(_driver(needs, host.hardware) if NO_FORWARD_COMPATIBILITY.search(_gpu_name(host.hardware)) else ()),
         *(_docker(needs, host, "docker" in promised) if needs.runtime == "docker" else _python(host)),
         *_storage(needs, host),
         *_ports(needs, host),
@@ -44,26 +49,40 @@ def is_kind(card: WantedCard, hardware: Hardware) -> bool:
     return bool(card.board_name and card.board_name in hardware.board)
 
 
-def gpu_memory(hardware: Hardware) -> float:
-    return (hardware.gpus and hardware.gpus[0].memory_gib) or hardware.memory_gib
+def memories(hardware: Hardware) -> list[float]:
+    """Of each GPU, in the order of their indexes."""
+    return [gpu.memory_gib or hardware.memory_gib for gpu in hardware.gpus] or [hardware.memory_gib]
+
+
+def _gpu_name(hardware: Hardware) -> str:
+    return hardware.gpus[0].name if hardware.gpus else hardware.board
 
 
 def _card(needs: Needs, hardware: Hardware) -> Iterator[str]:
-    card, memory = needs.card, gpu_memory(hardware)
-    if card.gpu == "none":
-        return
-    if not is_kind(card, hardware):
-        found = hardware.gpus[0].name if hardware.gpus else hardware.board
+    card, each = needs.card, memories(hardware)
+    memory = hardware.memory_gib if card.gpu == "none" else min(each[: needs.gpus])
+    if card.gpu != "none" and not is_kind(card, hardware):
+        found = _gpu_name(hardware)
         yield (
             f"lobes_card is '{card.name}', but this host has '{found}'. Set its real card; `lobesctl init` detects it."
             if found
             else f"lobes_card is '{card.name}', but nvidia-smi finds no GPU. "
             "Install or reload the NVIDIA driver, or set lobes_card: cpu."
         )
+    elif card.gpu != "none" and len(each) < needs.gpus:
+        yield f"lobes_gpus is {needs.gpus}, but nvidia-smi finds {len(each)}. Lower it, or see what `nvidia-smi` says."
+    elif needs.memory_gib:
+        if memory < needs.memory_gib * MEMORY_TOLERANCE:
+            has = "this host" if card.gpu == "none" or len(each) == 1 else f"GPU {each.index(memory)}"
+            meaning = " It is the memory of each GPU, not their sum." if needs.gpus > 1 else ""
+            stated = f"lobes_memory_gib is {needs.memory_gib:g}"
+            yield f"{stated}, but {has} has {memory:g} GiB.{meaning} Set it to {memory:g}."
+    elif card.gpu == "none":
+        return
     elif card.memory_gib and memory < card.memory_gib * MEMORY_TOLERANCE:
         yield (
             f"lobes_card is '{card.name}', which has {card.memory_gib:g} GiB, but this host has {memory:g} GiB. "
-            f"Describe it in lobes_cards (like: {card.name}), and give it smaller models in lobes_lanes."
+            f"Set lobes_memory_gib: {memory:g}, and give it models that fit, as `lobesctl fit` shows."
         )
     elif not card.memory_gib:
         for budget in needs.budgets:
@@ -73,6 +92,20 @@ def _card(needs: Needs, hardware: Hardware) -> Iterator[str]:
                     f"but its weights alone take {budget.weights_gib:g} GiB. "
                     f"Raise lobes_lanes.{budget.lane}.gpu_memory_utilization, or choose a smaller model."
                 )
+
+
+def _driver(needs: Needs, hardware: Hardware) -> Iterator[str]:
+    lanes = {lane: oldest for lane, oldest in needs.drivers.items() if hardware.driver and hardware.driver < oldest}
+    if lanes:
+        remedy = (
+            "JetPack 6 has no newer one: give each lane a GGUF model, or an image that was built for it."
+            if "Orin" in _gpu_name(hardware)
+            else "Upgrade it, or give each lane an image that was built for CUDA 12."
+        )
+        yield (
+            f"The NVIDIA driver is {hardware.driver}, and {max(lanes.values())} or newer is needed to run "
+            f"{', '.join(lanes)}. {remedy}"
+        )
 
 
 def _docker(needs: Needs, host: Facts, promised: bool) -> Iterator[str]:
@@ -85,6 +118,11 @@ def _docker(needs: Needs, host: Facts, promised: bool) -> Iterator[str]:
         yield (
             "`docker compose` (v2) is missing, and docker-compose v1 would mangle the env file. "
             "Install docker-compose-plugin from Docker's repository, or docker-compose-v2 from Ubuntu's."
+        )
+    if docker.lacks_raw_table:
+        yield (
+            "Docker 28 and later cannot build an image or start a lane on this kernel, which lacks the module "
+            "iptable_raw. Install Docker 27, or build the module."
         )
     if "permission denied" in docker.error:
         if not promised:

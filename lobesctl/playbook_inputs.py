@@ -18,6 +18,7 @@ from lobesctl.fleet import Fleet
 from lobesctl.keystore import DEFAULT_CLIENT
 from lobesctl.planner import HostPlan
 from lobesctl.planner.network import is_example
+from lobesctl.planner.services import base_image
 from lobesctl.rendering.release import project_name, render_release, secret_files
 from lobesctl.rendering.write import write_archive, write_folder
 
@@ -105,11 +106,18 @@ def _fingerprints(keys: Iterable[str]) -> list[str]:
     return [fingerprint(key) for key in keys]
 
 
+def _drivers(host: HostPlan) -> dict[str, int]:
+    """A virtualenv has the CUDA of the image that it stands for."""
+    on_gpu = (service for service in host.services if service.gpu != "none")
+    images = {service.lane: service.image or base_image(host, service.environment) for service in on_gpu}
+    return {lane: oldest for lane, image in images.items() if (oldest := host.registry.needs_of(image).driver)}
+
+
 def _describe(host: HostPlan) -> Variables:
     settings = host.settings
     as_given = (
         *("dir", "runtime", "port", "origin", "listen", "hf_cache", "boot", "drop_caches", "serial"),
-        *("tailscale", "tailscale_args", "tunnel_image", "tunnel_hostname"),
+        *("tailscale", "tailscale_args", "tunnel_image", "tunnel_hostname", "gpus", "memory_gib"),
     )
     described: Variables = msgspec.json.decode(
         msgspec.json.encode(
@@ -126,6 +134,7 @@ def _describe(host: HostPlan) -> Variables:
                     for lane in host.lanes.values()
                     if lane.share
                 ],
+                "drivers": _drivers(host),
                 "offers": {
                     "origin": host.origin,
                     "lanes": {name: [lane.model, *lane.adapters] for name, lane in host.catalog.lanes.items()},

@@ -9,6 +9,7 @@ shipped_cards:
     ceiling: 0.80
     iowait_threshold: 100  # with a desktop terminal open, an idle Spark reads about 60%
   thor:
+    gpu: runtime  # as on every Jetson
     gpu_name: NVIDIA Thor
     board_name: Thor
     memory_gib: 122.8
@@ -29,11 +30,16 @@ shipped_cards:
     shape: orin-lobe
     iowait_threshold: 100  # an idle Orin reads about 60%
     cannot_run: [cortex, muse, worker, stt, tts]
-    lanes: {embedder: *embedder, reranker: *reranker}
+    lanes:
+      embedder: *embedder
+      reranker: *reranker
+      minor: {gpu_memory_utilization: 0.26}  # its usual share of this memory would not hold its weights
   blackwell:
     gpu_name: NVIDIA RTX PRO 6000 Blackwell
     memory_gib: 96
     ceiling: 0.95
+    lanes:
+      minor: {gpu_memory_utilization: 0.17}
   generic:
     ceiling: 0.95
     shape: single-model

@@ -97,10 +97,17 @@ shipped_environments:
   vllm: {base: vllm_image, pins: [vllm==0.31.0]}
   supervisor: {base: python_image, pins: [supervisor==4.3.0]}
 
-# The budgets were measured on this image, a nightly build of vLLM 0.23.1.
-shipped_vllm_image: &measured vllm/vllm-openai@sha256:7c5a10e9a8b3c8642f4d0463a41215176c0dd834b4f0967287c7e3e517cf1be9
+shipped_vllm_image: vllm/vllm-openai:v0.31.0-ubuntu2404
+
+# What is known of an image, by the start of its name. `driver` is the oldest NVIDIA driver that it runs on, and
+# `set_up` is the script of its own entrypoint, which has to run before any program.
+shipped_images:
+  vllm/vllm-openai:v0.31.0-ubuntu2404: &cuda13_driver {driver: 580}
+  &nightly vllm/vllm-openai@sha256:7c5a10e9a8b3c8642f4d0463a41215176c0dd834b4f0967287c7e3e517cf1be9: *cuda13_driver
+  ghcr.io/ggml-org/llama.cpp:server-cuda13: *cuda13_driver
+  nvcr.io/nvidia/vllm: {set_up: /opt/nvidia/nvidia_entrypoint.sh}
 
 shipped_image_faults:
-  *measured : >-
-    the default vLLM image answers 500 to a strict tool schema while thinking is on.
-    `lobes_vllm_image: vllm/vllm-openai:v0.31.0-ubuntu2404` mends that, but its budgets are unmeasured.
+  *nightly : >-
+    the default vLLM image is a nightly build, which answers 500 to a strict tool schema while thinking is on, and is
+    too old for Codex. `lobes_edition: 2` moves to a release of vLLM, and restarts the lanes.

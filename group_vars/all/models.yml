@@ -25,6 +25,14 @@ shipped_models:
     reasoning_parser: gemma4
     speculation: {method: mtp, model: google/gemma-4-12B-it-assistant, num_speculative_tokens: 1}
     flags: {trust-remote-code: true}
+  google/gemma-4-12B-it-qat-w4a16-ct:
+    context: 131072
+    quant: compressed-tensors
+    weights_gib: 9
+    inputs: [text, image]
+    tool_parser: gemma4
+    reasoning_parser: gemma4
+    speculation: {method: mtp, model: google/gemma-4-12B-it-assistant, num_speculative_tokens: 1}
   nvidia/Gemma-4-31B-IT-NVFP4:
     context: 262144
     quant: modelopt
@@ -47,7 +55,9 @@ shipped_models:
     context: 262144
     weights_gib: 9
     tool_parser: qwen3_coder
-    flags: {language-model-only: true}
+    reasoning_parser: qwen3
+    # Each sequence holds a state, and vLLM does not start unless all of them fit.
+    flags: {language-model-only: true, max-num-seqs: 16}
   RedHatAI/Mistral-Small-3.2-24B-Instruct-2506-NVFP4:
     context: 131072
     quant: compressed-tensors
@@ -59,8 +69,11 @@ shipped_models:
     quant: modelopt_fp4
     weights_gib: 20
     tool_parser: qwen3_coder
-  nvidia/Qwen3-32B-NVFP4: {context: 32768, quant: modelopt_fp4, weights_gib: 20, tool_parser: hermes}
-  nvidia/Qwen3-14B-NVFP4: {context: 32768, quant: modelopt_fp4, weights_gib: 10, tool_parser: hermes}
+    reasoning_parser: qwen3
+  nvidia/Qwen3-32B-NVFP4:
+    {context: 32768, quant: modelopt_fp4, weights_gib: 20, tool_parser: hermes, reasoning_parser: qwen3}
+  nvidia/Qwen3-14B-NVFP4:
+    {context: 32768, quant: modelopt_fp4, weights_gib: 10, tool_parser: hermes, reasoning_parser: qwen3}
 
   Qwen/Qwen3-Embedding-0.6B:
     task: embed

@@ -12,6 +12,9 @@ shipped_shapes:
         reranker: {context: 8192, gpu_memory_utilization: 0.06}
         stt: {}
         tts: {}
+    cards:
+      blackwell:
+        senses: {gpu_memory_utilization: 0.20}  # the same share as on a Spark would not hold it
   spark-lobe:
     measured_on: [spark]
     lanes:
@@ -48,4 +51,6 @@ shipped_shapes:
         cortex: {context: 262144, measured_on: [spark]}
       blackwell:
         cortex: {context: 65536, gpu_memory_utilization: 0.85}
+      generic:
+        cortex: {gpu_memory_utilization: 0.85}
   gateway-only: {}

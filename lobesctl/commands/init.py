@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 import socket
+from itertools import takewhile
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -14,7 +15,7 @@ import msgspec
 
 from agent import facts
 from agent.hardware import Hardware
-from agent.preflight import MEMORY_TOLERANCE, gpu_memory, is_kind
+from agent.preflight import MEMORY_TOLERANCE, is_kind, memories
 from lobesctl.asking import ask_all, fail_if_any
 from lobesctl.errors import Failure, Refusal
 from lobesctl.inspection.remote import Remote
@@ -23,7 +24,7 @@ from lobesctl.new_inventory import Jinja, inventory_text, objections, require_ne
 from lobesctl.output import notice, say
 from lobesctl.planner.registry import Card, shipped
 
-SHARED = {"lobes_proxy": True}
+SHARED = {"lobes_edition": 2, "lobes_proxy": True}
 OWN_PYTHON = Jinja("{{ ansible_playbook_python }}")
 
 
@@ -103,6 +104,7 @@ def _is_ip(address: str) -> bool:
 def _serving(name: str, hardware: Hardware, shape: str | None, audio: bool, local: bool) -> dict[str, Any]:
     card = _card(name, hardware)
     variables: dict[str, Any] = {"lobes_card": card.name, "lobes_shape": shape or card.shape}
+    variables |= _memory(name, hardware, card)
     if audio and "stt" in card.cannot_run:
         notice(f"{name}: the card {card.name} cannot run speech, so it gets none.")
     elif audio:
@@ -120,14 +122,26 @@ def _card(name: str, hardware: Hardware) -> Card:
     cards = shipped().cards
     kinds = {card.name: msgspec.convert(card, facts.WantedCard, from_attributes=True) for card in cards.values()}
     named = next((card for card in cards.values() if card.gpu_name and is_kind(kinds[card.name], hardware)), None)
-    if named and gpu_memory(hardware) >= (named.memory_gib or 0) * MEMORY_TOLERANCE:
+    memory = memories(hardware)[0]
+    if named and memory >= (named.memory_gib or 0) * MEMORY_TOLERANCE:
         return named
     if named:
-        notice(f"{name}: it has {gpu_memory(hardware):g} GiB, too little for the card {named.name}, so it is generic.")
+        notice(f"{name}: it has {memory:g} GiB, too little for the card {named.name}, so it is generic.")
     elif not hardware.gpus:
         notice(f"{name}: nvidia-smi finds no GPU, so it gets small models on its CPU.")
         return cards["cpu"]
     return cards["generic"]
+
+
+def _memory(name: str, hardware: Hardware, card: Card) -> dict[str, Any]:
+    """A plan takes a host's GPUs to be alike, so one that is smaller than the first ends the count."""
+    if card.gpu == "none":
+        return {"lobes_memory_gib": hardware.memory_gib}
+    each = memories(hardware)
+    alike = list(takewhile(lambda memory: memory >= each[0] * MEMORY_TOLERANCE, each))
+    if len(alike) < len(each):
+        notice(f"{name}: GPU {len(alike)} is smaller than GPU 0, so lobes uses only those before it.")
+    return {"lobes_gpus": len(alike), "lobes_memory_gib": min(alike)}
 
 
 def _network(name: str, hardware: Hardware, remote: Remote) -> dict[str, Any]:

@@ -115,7 +115,7 @@ def differences(env: EnvFile, lane: str, given: dict[str, Any], baseline: Host) 
         "context": planned.served.context,
         "tool_parser": planned.tool_parser,
         "gpu_memory_utilization": planned.share,
-        "image": planned.image or shipped().vllm_image,
+        "image": planned.image or baseline.registry.vllm_image,
     }
     changed = {field: given[field] for field, value in anyway.items() if given.get(field) not in (None, value)}
     if adapter_of(baseline.registry.engines[planned.engine]).takes_imported_flags:

@@ -15,6 +15,7 @@ Entry = TypeVar("Entry", ModelEntry, Card, Shape)
 
 
 def extended(registry: Registry, settings: Settings, problems: list[str]) -> Registry:
+    registry = _first_edition(registry) if settings.edition == 1 else registry
     models = _add(registry.models, settings.models, ModelEntry, "lobes_models", problems)
     cards = _add(registry.cards, settings.cards, Card, "lobes_cards", problems)
     shapes = _add(registry.shapes, settings.shapes, Shape, "lobes_shapes", problems)
@@ -42,6 +43,17 @@ def extended(registry: Registry, settings: Settings, problems: list[str]) -> Reg
 def spelled(name: str, known: Mapping[str, object]) -> str | None:
     """The known name that `name` is, in whatever letter case it was typed."""
     return name if name in known else next((key for key in known if key.lower() == name.lower()), None)
+
+
+def _first_edition(registry: Registry) -> Registry:
+    def older(now: Any, changes: Any) -> Any:
+        if isinstance(now, msgspec.Struct):
+            return msgspec.convert(_merged(msgspec.to_builtins(now), changes), type(now))
+        return now | {name: older(now[name], changes[name]) for name in changes} if isinstance(now, dict) else changes
+
+    return replace(
+        registry, **{name: older(getattr(registry, name), changes) for name, changes in registry.first_edition.items()}
+    )
 
 
 def _add(

@@ -94,6 +94,11 @@ class Image(Struct, frozen=True, kw_only=True):
     entrypoint: str
 
 
+class ImageNeeds(Struct, frozen=True, kw_only=True):
+    driver: int = 0
+    set_up: str | None = None
+
+
 class Engine(Struct, frozen=True, kw_only=True):
     """docs/engines.md says what each field means."""
 
@@ -135,8 +140,13 @@ class Registry(Struct, frozen=True, kw_only=True, rename=lambda name: f"shipped_
     engines: dict[str, Engine]
     environments: dict[str, Environment]
     vllm_image: str
+    images: dict[str, ImageNeeds]
     image_faults: dict[str, str]
+    first_edition: dict[str, Any]
     defaults: dict[str, Any]
+
+    def needs_of(self, image: str | None) -> ImageNeeds:
+        return next((needs for start, needs in self.images.items() if (image or "").startswith(start)), ImageNeeds())
 
     @property
     def slots(self) -> dict[str, Slot]:

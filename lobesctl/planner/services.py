@@ -65,12 +65,13 @@ def lane_service(host: Host, lane: LanePlan, port: int) -> ServicePlan:
     else:
         place = Place(root=".", address=LOOPBACK, port=port)
         image, executable = None, lane.program or executable
+    set_up = docker and host.registry.needs_of(image or base_image(host, engine.environment)).set_up
     arguments = adapter.arguments(lane, place)
     in_the_cache = f"{CONTAINER_CACHE}/"
     return ServicePlan(
         name=_service_name(lane),
         lane=lane.name,
-        program=(executable, *subcommand),
+        program=(*([set_up] if set_up else []), executable, *subcommand),
         arguments=arguments,
         port=port,
         environment=None if image or lane.program else engine.environment,
@@ -89,6 +90,13 @@ def lane_service(host: Host, lane: LanePlan, port: int) -> ServicePlan:
         thinks=adapter.thinks(lane, arguments),
         forces_tools=engine.forces_tools,
     )
+
+
+def base_image(host: Host, environment: str | None) -> str | None:
+    """The image that an environment is, or is built from."""
+    settings, registry = host.settings, host.registry
+    bases = {"python_image": settings.python_image, "vllm_image": settings.vllm_image or registry.vllm_image}
+    return bases[registry.environments[environment].base] if environment else None
 
 
 def _service_name(lane: LanePlan) -> str:

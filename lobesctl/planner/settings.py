@@ -49,6 +49,7 @@ class Fabric(Struct, frozen=True, kw_only=True):
 class Settings(Struct, frozen=True, kw_only=True):
     """Those that default to None here are filled in by the planner, if they apply."""
 
+    edition: Annotated[int, Meta(ge=1, le=2)] = 1
     card: str | None = None
     shape: str | None = None
     gpus: Annotated[int, Meta(ge=1)] = 1

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from lobesctl.planner.editions import outdated
 from lobesctl.planner.engines import adapter_of
 from lobesctl.planner.host import Host
 from lobesctl.planner.lanes import LanePlan
@@ -19,7 +20,7 @@ def warnings(inventory: Mapping[str, Mapping[str, Any]], mesh: Mesh, registry: R
     """A warning that holds for several hosts is given once."""
     concerned = defaultdict(list)
     for host in filter(None, mesh.hosts.values()):
-        for warning in dict.fromkeys([*_comments(inventory[host.name]), *_of_host(host)]):
+        for warning in dict.fromkeys([*_comments(inventory[host.name]), *_of_host(host), *outdated(host, registry)]):
             concerned[warning].append(host.name)
     return (*_of_mesh(mesh, registry), *(f"{_some(names)}: {warning}" for warning, names in concerned.items()))
 

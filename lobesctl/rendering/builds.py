@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from lobesctl.planner.host import Host
 from lobesctl.planner.registry import Environment
+from lobesctl.planner.services import base_image
 from lobesctl.planner.settings import Settings
 from lobesctl.project import PACKAGES, source
 from lobesctl.rendering.templates import render
@@ -43,8 +44,7 @@ def build(name: str, host: Host, sidecar: str | None = None) -> Build:
         files["requirements.txt"] = pins
         return Build(virtualenv=virtualenv, folder=f"build/{name}-{digest(files)}", files=files)
 
-    bases = {"python_image": settings.python_image, "vllm_image": settings.vllm_image or host.registry.vllm_image}
-    base = bases[environment.base]
+    base = base_image(host, name)
     if environment.dockerfile is None:
         return Build(image=base)
     files["Dockerfile"] = render(

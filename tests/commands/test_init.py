@@ -24,7 +24,7 @@ def init(tmp_path):
         done = lobesctl("init", *arguments, status=status, cwd=tmp_path, HOME=tmp_path, PATH=path, **variables)
         written = tmp_path / ".config/lobes/hosts.yml"
         group = yaml.safe_load(written.read_text())["lobes"] if written.exists() else None
-        assert group is None or group["vars"] == {"lobes_proxy": True}
+        assert group is None or group["vars"] == {"lobes_edition": 2, "lobes_proxy": True}
         return done, group and next(iter(group["hosts"].values()))
 
     return run

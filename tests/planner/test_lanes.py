@@ -23,7 +23,7 @@ def flags(host, lane):
         ("thor", "thor-worker", {"worker": (262144, 0.45), **POOLING}),
         ("thor", "thor-muse", {"muse": (262144, 0.55), **POOLING}),
         ("orin", None, {"senses": (131072, 0.45), **POOLING}),
-        ("orin", "orin-small", {"minor": (32768, 0.10), **POOLING}),
+        ("orin", "orin-small", {"minor": (32768, 0.26), **POOLING}),
         ("spark", "single-model", {"cortex": (262144, 0.60)}),
         ("thor", "single-model", {"cortex": (32768, 0.60)}),
         ("blackwell", "single-model", {"cortex": (65536, 0.85)}),

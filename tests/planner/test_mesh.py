@@ -103,7 +103,7 @@ def test_values_as_people_type_them_give_the_clean_plan():
         ({"a": host("orin")}, "no host runs cortex"),
         ({"a": host()}, "no host runs stt. Set lobes_audio: true"),
         ({"a": host(lanes={"cortex": {"model": "acme/new"}})}, "a: cortex has no tool parser"),
-        ({"a": host(port=1), "b": host(port=2)}, "a, b: the default vLLM image answers 500"),
+        ({"a": host(port=1), "b": host(port=2)}, "a, b: the default vLLM image is a nightly build"),
         (
             {"a": host(port=1), "b": host(port=2, lanes={"senses": {"served_name": "x"}})},
             "replicas of senses serve different",

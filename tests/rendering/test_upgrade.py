@@ -58,6 +58,13 @@ def recipes(files):
     }
 
 
+def never_started(card, shape=None, **_):
+    """The lanes whose budget was too small for their model, so that no host runs them."""
+    lanes = {("orin", "orin-small"): "minor", ("blackwell", "orin-small"): "minor"}
+    lanes["blackwell", "machine-as-brain"] = "senses"
+    return [lanes[card, shape]] if (card, shape) in lanes else []
+
+
 def test_every_lane_of_the_first_release_keeps_its_recipe(tmp_path):
     first_release.unpack(tmp_path)
     done = subprocess.run(
@@ -75,4 +82,7 @@ def test_every_lane_of_the_first_release_keeps_its_recipe(tmp_path):
         assert json.loads(files["release.json"])["version"] == 1
         lanes = released(**variables).manifest.lanes
         today = {lane: (service.recipe, service.name, service.port) for lane, service in lanes.items()}
-        assert today == recipes(files), variables
+        before = recipes(files)
+        for lane in never_started(**variables):
+            assert today.pop(lane) != before.pop(lane)
+        assert today == before, variables

@@ -47,3 +47,17 @@ def test_a_jetson_without_nvidia_smi_is_named_by_its_device_tree(nvidia_smi, tmp
 def test_a_host_that_has_no_agent_can_be_asked(nvidia_smi):
     nvidia_smi("NVIDIA Thor, [N/A]")
     assert Remote(python=f"{sys.executable} -IS").ask("hardware", Hardware) == hardware.probe()
+
+
+@pytest.mark.parametrize(
+    ("line", "driver"),
+    [
+        ("NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 22:23:56 UTC 2024", 550),
+        ("NVIDIA UNIX Open Kernel Module for aarch64  540.4.0  Release Build  (builder@host)", 540),
+        ("NVIDIA UNIX Open Kernel Module for aarch64  TempVersion  Release Build", None),
+    ],
+)
+def test_the_driver_is_read_from_the_kernel(tmp_path, line, driver):
+    (tmp_path / "driver/nvidia").mkdir(parents=True)
+    (tmp_path / "driver/nvidia/version").write_text(f"NVRM version: {line}\nGCC version:  gcc version 11.4.0\n")
+    assert hardware.driver(tmp_path) == driver

@@ -1,9 +1,10 @@
+import gzip
 import socket
 from dataclasses import replace
 
 import pytest
 
-from agent.facts import Budget, Disk, DockerFacts, Facts, Needs, WantedCard, gather
+from agent.facts import Budget, Disk, DockerFacts, Facts, Needs, WantedCard, gather, lacks_raw_table
 from agent.hardware import Gpu, Hardware, Tailnet
 from agent.preflight import problems
 
@@ -35,6 +36,12 @@ def machine(gpu="NVIDIA GB10", vram=None, board="", memory=121.7, tailnet=NODE):
     return {"hardware": Hardware((Gpu(gpu, vram),) if gpu else (), board, memory, tailnet)}
 
 
+def pc(*memories, name="NVIDIA GeForce RTX 4090", driver=580):
+    return {"hardware": Hardware(tuple(Gpu(name, each) for each in memories), "", 64, NODE, driver)}
+
+
+TWO_GPUS = {"card": GENERIC, "gpus": 2, "memory_gib": 24}
+CUDA_13 = {"card": GENERIC, "drivers": {"cortex": 580}}
 HOST = Facts(
     **machine(),
     docker=DOCKER,
@@ -71,6 +78,13 @@ FIT = {
     "the owner's record for the node": ({"origin": "http://ai.home.arpa:8000"}, {"origin_addresses": ("100.64.0.7",)}),
     "a LAN origin that is listened on": ({"origin": "http://10.0.0.5:8000", "listen": ["10.0.0.5", "tailnet"]}, {}),
     "images on a disk of their own": ({"environments_gib": 25}, {"free_gib": 40, "environments_disk": Disk("/d", 30)}),
+    "two GPUs that are a little under their nominal size": (TWO_GPUS, pc(22.5, 22.5)),
+    "a small GPU after those that are used": (TWO_GPUS, pc(24, 24, 2)),
+    "a smaller Orin that says so": ({"card": ORIN, "memory_gib": 30}, machine("Orin (nvgpu)", memory=29.9)),
+    "the RAM of a box with a small GPU": ({"card": CPU, "memory_gib": 64}, pc(2)),
+    "a driver that is new enough": (CUDA_13, pc(24)),
+    "a driver that cannot be read": (CUDA_13, pc(24, driver=None)),
+    "an old driver on a data-centre GPU": (CUDA_13, pc(24, name="NVIDIA L4", driver=535)),
     "a tunnel with a key": ({}, {"tunnel": True}),
 }
 
@@ -80,6 +94,13 @@ UNFIT = {
     "no GPU for generic": ({"card": GENERIC}, machine(None), "lobes_card: cpu"),
     "an Orin Nano as the AGX": ({"card": ORIN}, machine("Orin (nvgpu)", memory=7.4), "this host has 7.4 GiB"),
     "weights over their budget": ({"card": GENERIC}, machine("NVIDIA RTX 3060", 12), "7.2 GiB, but its weights"),
+    "a GPU too few": (TWO_GPUS, pc(24), "lobes_gpus is 2, but nvidia-smi finds 1"),
+    "the sum of two GPUs": (TWO_GPUS | {"memory_gib": 48}, pc(24, 24), "not their sum. Set it to 24."),
+    "a second GPU that is smaller": (TWO_GPUS, pc(24, 12), "GPU 1 has 12 GiB"),
+    "too little RAM": ({"card": CPU, "memory_gib": 128}, pc(), "this host has 64 GiB"),
+    "an old driver": (CUDA_13, pc(24, driver=550), "is 550, and 580 or newer is needed to run cortex. Upgrade"),
+    "JetPack 6": (CUDA_13 | {"card": ORIN}, pc(None, name="Orin (nvgpu)", driver=540), "a GGUF model"),
+    "a kernel without raw tables": ({}, {"docker": replace(DOCKER, lacks_raw_table=True)}, "Install Docker 27"),
     "no Docker": ({}, {"docker": None}, "Docker is not installed"),
     "no Compose plugin": ({}, {"docker": replace(DOCKER, compose="")}, "docker-compose-plugin"),
     "Compose v1": ({}, {"docker": replace(DOCKER, compose="1.29.2")}, "docker-compose-plugin"),
@@ -151,3 +172,32 @@ def test_a_port_is_taken_only_while_another_program_holds_it(tmp_path):
         assert gather(needs).unbindable == {port: "EADDRINUSE"}
         assert gather(replace(needs, held_ports=[port])).unbindable == {}
     assert gather(needs).unbindable == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "lacks"),
+    [
+        ({}, True),
+        ({"docker": "27.5.1"}, False),
+        ({"docker": ""}, False),
+        ({"iptables": "xtables-nft-multi"}, False),
+        ({"config": "CONFIG_IP_NF_RAW=m"}, False),
+        ({"modules": "iptable_raw 16384 1"}, False),
+        ({"modinfo": 0}, False),
+        ({"unit": "DOCKER_INSECURE_NO_IPTABLES_RAW=1"}, False),
+    ],
+    ids=str,
+)
+def test_jetpack_6_with_docker_28_is_told_from_hosts_that_work(tmp_path, monkeypatch, change, lacks):
+    jetpack = {"docker": "28.2.2\n", "iptables": "xtables-legacy-multi", "config": "# CONFIG_IP_NF_RAW is not set"}
+    host, programs = jetpack | {"modules": "", "modinfo": 1, "unit": ""} | change, tmp_path / "usr/sbin"
+    programs.mkdir(parents=True)
+    (programs / "iptables").symlink_to(host["iptables"])
+    for name, script in {"modinfo": f"exit {host['modinfo']}", "systemctl": f"echo {host['unit']}"}.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/config.gz").write_bytes(gzip.compress(host["config"].encode()))
+    (tmp_path / "proc/modules").write_text(host["modules"])
+    monkeypatch.setenv("PATH", str(programs))
+    assert lacks_raw_table(host["docker"], tmp_path) is lacks
