@@ -35,7 +35,9 @@ class Target(Struct, frozen=True, kw_only=True, eq=False):
     fields: dict[str, object] = {}  # set in the body of each request
 
     def url_of(self, path: str) -> str:
-        return f"{self.url}{self.api_path}{path.removeprefix('/v1')}"
+        if path.startswith("/v1/"):
+            return f"{self.url}{self.api_path}{path.removeprefix('/v1')}"
+        return f"{self.url}{self.api_path.removesuffix('/v1')}{path}"
 
 
 class Destination(Struct, frozen=True, kw_only=True):

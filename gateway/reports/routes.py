@@ -7,7 +7,7 @@ from pathlib import Path
 from aiohttp import web
 from msgspec import Struct
 
-from contract.catalog import Model
+from contract.catalog import Model, Task
 from gateway import __version__
 from gateway.config.folder import Config
 from gateway.config.table import Destination
@@ -41,6 +41,9 @@ class Listed(Struct, frozen=True, kw_only=True):
     owned_by: str = "lobes"
     max_model_len: int | None  # None where only the engine knows it
     root: str
+    task: Task
+    tools: bool
+    inputs: tuple[str, ...]
 
 
 async def health(call: Call) -> web.Response:
@@ -105,6 +108,7 @@ async def status(call: Call) -> web.Response:
             peers=() if PROBE_HEADER in call.request.headers else tuple(_links(config, gateway.monitor)),
             pressure=gateway.monitor.pressure(config.settings),
             config=ConfigState(files=config.digests, error=gateway.folder.error),
+            token_id_keys=tuple(sorted(gateway.token_id_keys)),
         )
     )
 
@@ -145,16 +149,22 @@ def _listing(call: Call, style: str) -> dict[str, Listed]:
     table = call.config.table
     tasks = ("generate",) if style == "chat" else ("generate", "embed", "rerank")
     ready = {name: [*_ready_models(call, each)] for name, each in table.destinations.items() if each.task in tasks}
+    names = {name: name for name in ready}
     if style == "chat":
-        aliases = {alias: table.aliases[alias.lower()] for alias in table.catalog.settings.aliases}
-        named = [(name, ready.get(lane, [])) for name, lane in ({name: name for name in ready} | aliases).items()]
-    else:
-        named = [(served.id, [served]) for lane in ready.values() for served in lane]
-        named += ready.items()
+        names |= {alias: table.aliases[alias.lower()] for alias in table.catalog.settings.aliases}
+    named = [(served.id, lane, served) for lane in ready for served in ready[lane] if style != "chat"]
+    named += [(name, lane, ready[lane][0]) for name, lane in names.items() if ready.get(lane)]
     return {
-        name: Listed(id=name, created=call.gateway.started, max_model_len=served[0].context or None, root=served[0].id)
-        for name, served in named
-        if served
+        name: Listed(
+            id=name,
+            created=call.gateway.started,
+            max_model_len=served.context or None,
+            root=served.id,
+            task=table.destinations[lane].task,
+            tools=served.tools,
+            inputs=served.inputs,
+        )
+        for name, lane, served in named
     }
 
 

@@ -12,6 +12,10 @@ from contract.state import Mark
 
 Health = Literal["ok", "loading", "suspect", "down", "failing", "crashed", "draining", "verifying", "stopped"]
 Fault = Literal["unprobed", "unreachable", "wrong_key", "wrong_origin", "not_served", "unhealthy", "other_model"]
+TOKEN_ID_RISK = (
+    "Token ids of another model give wrong vectors, and no error. "
+    "LangChain's OpenAIEmbeddings sends OpenAI's, unless it has check_embedding_ctx_length=False."
+)
 
 
 class EngineMetrics(Struct, frozen=True, kw_only=True):
@@ -78,3 +82,4 @@ class Status(Struct, frozen=True, kw_only=True):
     peers: tuple[PeerLink, ...]
     pressure: Pressure
     config: ConfigState
+    token_id_keys: tuple[str, ...] = ()  # the names of those that have sent token ids to be embedded

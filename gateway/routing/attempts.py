@@ -97,14 +97,14 @@ class Search:
     def give_up(self) -> web.Response:
         call, failures = self._call, list(self._failures.values())
         if self._shed and not self.engines:
-            _aim(call, self._shed)
+            aim(call, self._shed)
             raise _busy(call)
         for target, failure in reversed(failures):
             if failure.reply is not None:
-                _aim(call, target)
+                aim(call, target)
                 return failure.reply
         if peers := [target for target, _ in failures if target.host]:
-            _aim(call, peers[-1])
+            aim(call, peers[-1])
         causes = "; ".join(f"{who(call, target)}: {failure.cause}" for target, failure in failures[:4])
         if any(failure.passing for _, failure in failures):
             message = f"No answer from {causes}. Retry shortly; if it lasts, run `lobesctl doctor`."
@@ -132,7 +132,7 @@ class Search:
         elif target.sheds and monitor.sheds(call.config.settings) and not call.override:
             self._shed = target
             raise AttemptFailed("it is under pressure", passing=True, engines=0)
-        _aim(call, target)
+        aim(call, target)
         self.engines += 1
         try:
             return await _watched(call, target, self._attempt)
@@ -170,7 +170,7 @@ async def _watched(call: Call, target: Target, attempt: Attempt) -> web.StreamRe
     monitor, gauge, labels = call.gateway.monitor, call.gateway.metrics.in_flight, (call.role, call.place, call.key)
     watch, wait = monitor.of(target).watch, Wait(call, time.monotonic())
     # A WebSocket may be idle, and counting tokens needs no working model.
-    if telling := call.request.method == "POST" and not call.request.path.endswith("/count_tokens"):
+    if telling := call.request.method == "POST" and not call.request.path.endswith(("/count_tokens", "tokenize")):
         watch.waits.add(wait)
     monitor.in_flight[target.host, target.lane] += 1
     gauge[labels] += 1
@@ -215,7 +215,7 @@ def _is_loading(call: Call, target: Target) -> bool:
     return not target.host and call.gateway.monitor.lane(target).health == "loading"
 
 
-def _aim(call: Call, target: Target) -> None:
+def aim(call: Call, target: Target) -> None:
     call.place, call.peer = "peer" if target.host else "local", target.host
     if target.host:
         call.headers["X-Lobes-Proxied-By"] = target.url

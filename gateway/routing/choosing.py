@@ -36,6 +36,17 @@ class Targets:
                 return
 
 
+@dataclass(slots=True)
+class Only:
+    """Some of the targets. Like them, it can be gone through again."""
+
+    targets: Iterable[Target]
+    fits: Callable[[Target], bool]
+
+    def __iter__(self) -> Iterator[Target]:
+        return filter(self.fits, self.targets)
+
+
 def choose(call: Call, task: Task, payload: Payload | None = None) -> Choice:
     ask = Ask(task, marker=call.marker) if payload is None else Ask(task, payload.model, call.marker, payload)
     choice = resolve(call.gateway.folder.config.table, ask)

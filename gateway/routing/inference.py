@@ -4,6 +4,7 @@ from aiohttp import web
 
 from contract.catalog import Task
 from gateway.config.table import Target
+from gateway.routing import stored, tokens
 from gateway.routing.attempts import AttemptFailed, first_answer
 from gateway.routing.choosing import choose, targets, tier_headers
 from gateway.server import form
@@ -21,6 +22,8 @@ async def by_model(task: Task, call: Call) -> web.StreamResponse:
     choice = choose(call, task, payload)
     if task == "generate" and payload.wants_stream:
         call.expect_stream()
+    elif task == "embed":
+        tokens.check_input(call, payload)
 
     def forget_body() -> None:
         """A stream may outlive its history by minutes."""
@@ -34,8 +37,10 @@ async def by_model(task: Task, call: Call) -> web.StreamResponse:
         added = tier_headers(call, choice, target) if task == "generate" else {}
         return await relay(call, target, reply, added, forget_body)
 
-    conversation = payload.conversation if task == "generate" else None
-    return await first_answer(call, targets(call, choice, conversation), attempt)
+    order = targets(call, choice, payload.conversation if task == "generate" else None)
+    if "previous_response_id" in payload.fields:
+        order = await stored.continuing(call, payload, order)
+    return await first_answer(call, order, attempt)
 
 
 async def speech(call: Call) -> web.StreamResponse:

@@ -46,6 +46,13 @@ def resolve(table: Table, ask: Ask) -> Choice:
     return Choice(destination, _twin(table, destination.name), unknown or destination is not asked)
 
 
+def task_of(table: Table, model: str | None, marker: str | None) -> Task:
+    """For a route that a lane of any task serves, but for speech."""
+    name, _ = _named(table, Ask("generate", model, marker))
+    task = table.destinations[name].task if name else "generate"
+    return "generate" if task in ("stt", "tts") else task
+
+
 def renew(table: Table, choice: Choice, *, forwarded: bool) -> Choice:
     """The same destination in a later table. Resolving anew could give a lane's request to the default."""
     name = choice.destination.name

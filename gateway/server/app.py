@@ -1,6 +1,7 @@
 """The routes, and what every request passes through."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from gateway.errors import ApiError, error_of_reply
 from gateway.reports import routes as reports
-from gateway.routing import inference
+from gateway.routing import inference, stored, tokens
 from gateway.routing.realtime import realtime
 from gateway.server import access
 from gateway.server.call import Call
@@ -27,7 +28,7 @@ class Endpoint(Struct, frozen=True):
 
 generate = Endpoint("POST", partial(inference.by_model, "generate"), counted=True)
 rerank = Endpoint("POST", partial(inference.by_model, "rerank"), counted=True)
-one_model = Endpoint("GET", reports.model)
+tokenizer = Endpoint("POST", tokens.tokenizer, counted=True)
 ROUTES = {
     "/v1/chat/completions": generate,
     "/v1/completions": generate,
@@ -37,6 +38,8 @@ ROUTES = {
     "/v1/embeddings": Endpoint("POST", partial(inference.by_model, "embed"), counted=True),
     "/v1/rerank": rerank,
     "/v1/score": rerank,
+    "/tokenize": tokenizer,
+    "/detokenize": tokenizer,
     "/v1/audio/transcriptions": Endpoint("POST", inference.transcription, counted=True),
     "/v1/audio/speech": Endpoint("POST", inference.speech, counted=True),
     "/v1/realtime": Endpoint("GET", realtime, counted=True),
@@ -48,6 +51,13 @@ ROUTES = {
     "/capabilities": Endpoint("GET", reports.capabilities, keyed=False),
     **dict.fromkeys(reports.PAGE_FILES, Endpoint("GET", reports.page, keyed=False)),
 }
+PATTERNS = {
+    re.compile(r"/v1/models/.*", re.DOTALL): Endpoint("GET", reports.model),
+    re.compile(rf"/v1/responses/{stored.ID.pattern}", re.ASCII): Endpoint("GET", stored.read, counted=True),
+    re.compile(rf"/v1/responses/{stored.ID.pattern}/cancel", re.ASCII): Endpoint("POST", stored.cancel, counted=True),
+}
+# Not every engine knows these paths, nor does a peer of an earlier release.
+SYNONYMS = {"/v2/rerank": "/v1/rerank", "/rerank": "/v1/rerank"}
 
 
 class Server:
@@ -59,8 +69,10 @@ class Server:
         self.calls: set[Call] = set()
 
     async def _serve(self, connection: Connection, request: web.BaseRequest) -> web.StreamResponse:
+        if request.path in SYNONYMS:
+            request = request.clone(rel_url=request.rel_url.with_path(SYNONYMS[request.path], keep_query=True))
         call, path = Call(self._gateway, connection, request), request.path
-        route = ROUTES.get(path) or (one_model if path.startswith("/v1/models/") else None)
+        route = ROUTES.get(path) or next((PATTERNS[each] for each in PATTERNS if each.fullmatch(path)), None)
         self.calls.add(call)
         try:
             response = await _answer(call, route)

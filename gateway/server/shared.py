@@ -20,6 +20,7 @@ class Gateway:
         self.probes = Probes(self.client, self.monitor)
         self.predecessor: Predecessor | None = None
         self.draining = False
+        self.token_id_keys: set[str] = set()  # the names of those that have sent token ids to be embedded
 
     def refresh(self) -> None:
         folder, known = self.folder, self.folder.error

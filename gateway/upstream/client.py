@@ -57,13 +57,15 @@ class Client:
         async with asyncio.timeout(seconds), self._session.get(url, headers=headers, allow_redirects=False) as reply:
             return reply.status, await reply.read()
 
-    async def post(self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: GatewaySettings) -> Reply:
+    async def post(
+        self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: GatewaySettings, method: str = "POST"
+    ) -> Reply:
         """Send a request, and again only if it met a connection that the other side was closing as idle.
 
         The signs of that: the connection was a kept one, it ended at once without a byte, and the server still takes
         new ones. An engine that the request has crashed takes longer than that to come back.
         """
-        pool, head = self._address(url, headers, sum(map(len, pieces)))
+        pool, head = self._address(method, url, headers, sum(map(len, pieces)))
         kept = pool.take()
         connection = kept or await pool.dial(limits.connect_timeout)
         reply, sent = _send(connection, (head, *pieces), limits), time.monotonic()
@@ -87,7 +89,7 @@ class Client:
         length: int | None = None,
     ) -> Reply:
         """Send a body as it arrives. It may not be at hand for a second try, so it gets a new connection."""
-        pool, head = self._address(url, headers, length)
+        pool, head = self._address("POST", url, headers, length)
         connection = await pool.dial(limits.connect_timeout)
         reply = _send(connection, (head,), limits)
         reply.upload = asyncio.create_task(_upload(connection, reply, chunks, chunked=length is None))
@@ -106,8 +108,8 @@ class Client:
         except TimeoutError as fault:
             raise Unreachable(why_unreachable(fault)) from None
 
-    def _address(self, url: str, headers: Mapping[str, str], length: int | None) -> tuple[Pool, bytes]:
-        origin, opening = _opening(url)
+    def _address(self, method: str, url: str, headers: Mapping[str, str], length: int | None) -> tuple[Pool, bytes]:
+        origin, opening = _opening(method, url)
         if origin not in self._pools:
             self._pools[origin] = Pool(URL(origin))
         # Every value has been checked to be printable, so none can start another line.
@@ -185,7 +187,7 @@ async def _upgraded(
 
 
 @lru_cache(maxsize=1024)
-def _opening(url: str) -> tuple[str, str]:
+def _opening(method: str, url: str) -> tuple[str, str]:
     """The origin of a URL, and the first two lines of a request for it."""
     parsed = URL(url)
-    return str(parsed.origin()), f"POST {parsed.raw_path_qs} HTTP/1.1\r\nHost: {parsed.host_port_subcomponent}\r\n"
+    return str(parsed.origin()), f"{method} {parsed.raw_path_qs} HTTP/1.1\r\nHost: {parsed.host_port_subcomponent}\r\n"

@@ -97,7 +97,7 @@ def error_event(path: str, error: ApiError, *, first: bool) -> bytes:
     status, fields = b": status %d\n" % error.status if first else b"", error.fields
     if path == "/v1/messages":
         return status + _named("error", error=fields | {"type": "api_error"})
-    if path == "/v1/responses":
+    if path.startswith("/v1/responses"):
         # The API's own error event is flat, the SDK raises only on an `error` object, and Codex reads only the second.
         failed = _named("response.failed", response={"object": "response", "status": "failed", "error": fields})
         return status + _named("error", **fields, error=fields) + failed

@@ -1,5 +1,6 @@
-"""Reading a reply that shows a fault of the lane or peer, and not of the caller."""
+"""Reading a reply that shows a fault, and telling that of a lane or peer from that of the caller."""
 
+import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -10,6 +11,11 @@ from gateway.config.table import Target
 
 # On a forward: how many more engines the request may reach. Its sender holds the request, so the peer does not.
 ENGINES_LEFT = "X-Lobes-Engines-Left"
+# On /v1/messages, vLLM 0.23 gives a 500 for these, as for every fault that it finds while it renders a prompt.
+CALLERS_FAULT = re.compile(
+    r"maximum context length|cannot be greater than max_model_len|is not a multimodal model"
+    r"|At most \d+ \w+\(s\) may be provided"
+)
 
 
 class Detail(Struct, frozen=True):
@@ -28,6 +34,11 @@ def detail_of(body: bytes) -> Detail:
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         return msgspec.json.decode(body, type=Body, strict=False).error
     return Detail()
+
+
+def status_of(status: int, body: bytes) -> int:
+    """The status that a reply should have had. An agent resends a 500 for ever, but shortens its history on a 400."""
+    return 400 if status == 500 and CALLERS_FAULT.search(detail_of(body).message) else status
 
 
 def disowns(body: object) -> bool:

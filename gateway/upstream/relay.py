@@ -15,6 +15,7 @@ from gateway.server.call import Call
 from gateway.upstream import headers
 from gateway.upstream.client import FAULTS, describe, is_silence
 from gateway.upstream.events import ERROR_EVENT, Ending, Framer, late_refusal, only_comments
+from gateway.upstream.refusals import status_of
 from gateway.upstream.reply import Dropped, Reply
 from gateway.upstream.watch import OPENING
 
@@ -58,6 +59,7 @@ def reply_headers(status: int, given: Mapping[str, str], added: dict[str, str]) 
 
 
 def whole(call: Call, target: Target, status: int, returned: Mapping[str, str], body: bytes) -> web.Response:
+    status = status_of(status, body)
     judge(call, target, status, body)
     response = web.Response(body=body, status=status, headers=returned)
     if target.host and status == 429:

@@ -44,7 +44,7 @@ class Examination:
             remedy = f"Nothing restarts a lane that fails. {findings.deploy_command(self.host)} starts it."
             found.append(Finding("keeper", "warn", "no_keeper", f"It is not running. {remedy}"))
         if status:
-            found += (*findings.links(status), *findings.pressure(status))
+            found += (*findings.links(status), *findings.pressure(status), *findings.token_ids(status))
         return found
 
     def _facts(self) -> Facts:

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from contract.release import GATEWAY, Manifest
-from gateway.reports.status import Backend, Status
+from gateway.reports.status import TOKEN_ID_RISK, Backend, Status
 from lobesctl.gateways import Unanswered
 from lobesctl.inspection.services import ServiceState
 from lobesctl.planner import HostPlan
@@ -85,6 +85,12 @@ def pressure(status: Status) -> Iterator[Finding]:
         load = f"swap {status.pressure.swap_used_percent:g}%, iowait {status.pressure.iowait_percent:g}%"
         remedy = "Free memory, or raise swap_threshold or iowait_threshold in lobes_gateway."
         yield Finding("pressure", "warn", "pressure", f"Generate lanes answer 429 ({load}). {remedy}")
+
+
+def token_ids(status: Status) -> Iterator[Finding]:
+    if keys := ", ".join(status.token_id_keys):
+        message = f"These keys have sent token ids to be embedded: {keys}. {TOKEN_ID_RISK}"
+        yield Finding("clients", "warn", "token_ids", message)
 
 
 def links(status: Status) -> Iterator[Finding]:

@@ -69,6 +69,7 @@ def test_models_are_served_ids_then_roles_and_no_speech(box):
     assert box.listed() == [CORTEX, SENSES, EMBEDDER, RERANKER, "cortex", "senses", "embedder", "reranker"]
     entry = box.get("/v1/models/senses").json
     assert isinstance(entry.pop("created"), int)
+    assert (entry.pop("task"), entry.pop("tools"), entry.pop("inputs")) == ("generate", True, ["text", "image"])
     assert entry == {"id": "senses", "object": "model", "owned_by": "lobes", "max_model_len": 32768, "root": SENSES}
     assert box.get(f"/v1/models/{CORTEX}").json["id"] == CORTEX
     assert box.get(f"/v1/models/{CORTEX.replace('/', '%2F')}").json["id"] == CORTEX
@@ -131,7 +132,7 @@ def test_metrics_count_by_role_outcome_place_and_key_name_and_hold_no_callers_te
 
 
 @pytest.mark.parametrize(
-    "path", ["/invocations", "/score", "/tokenize", "/v1/chat/completions/batch", "/page/../app.py"]
+    "path", ["/invocations", "/score", "/v1/responses/compact", "/v1/chat/completions/batch", "/page/../app.py"]
 )
 def test_any_other_path_is_a_json_404(box, path):
     assert box.post(path, chat_body("cortex")).code == (404, "not_found")

@@ -12,10 +12,11 @@ import json
 import math
 import random
 import re
+import secrets
 import struct
 import time
 import wave
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -48,7 +49,7 @@ def overlap(query, document):
 
 
 def prompt_tokens(body):
-    return next((len(str(body[field])) // 4 + 1 for field in PROMPT_FIELDS if field in body), 1)
+    return next((len(str(body[name])) // 4 + 1 for name in PROMPT_FIELDS if name in body), 1)
 
 
 def usage(body, produced=0):
@@ -78,6 +79,7 @@ class Engine:
     broken: bool = False
     running: int = 0
     working: bool = False  # its count of tokens grows between any two readings
+    stored: dict = field(default_factory=dict, repr=False)  # responses whose request said `store: true`
 
     def app(self, middlewares=()):
         app = web.Application(client_max_size=2**31, middlewares=middlewares)
@@ -92,6 +94,10 @@ class Engine:
             "score": self.score,
         }
         app.add_routes(web.post(f"/v1/{path}", self.guarded(answer)) for path, answer in posts.items())
+        app.router.add_post("/tokenize", self.guarded(self.tokenize))
+        app.router.add_post("/detokenize", self.guarded(self.detokenize))
+        app.router.add_get("/v1/responses/{id}", self.stored_response)
+        app.router.add_post("/v1/responses/{id}/cancel", self.stored_response)
         app.router.add_post("/v1/audio/speech", self.guarded(self.speech, any_model=True))
         app.router.add_post("/v1/audio/transcriptions", self.transcription)
         app.router.add_get("/health", self.health)
@@ -183,12 +189,17 @@ class Engine:
         return await self.choices(request, body, kinds, choice, {"text": ""}, pieces, {"text": ""})
 
     async def responses(self, request, body):
+        if (previous := body.get("previous_response_id")) and previous not in self.stored:
+            return error(404, "invalid_request_error", f"Response with id '{previous}' not found.")
         words = self.words(body)
         part = {"type": "output_text", "text": "".join(words), "annotations": []}
         item = {"id": "msg_1", "type": "message", "role": "assistant", "status": "completed", "content": [part]}
         counted = {"input_tokens": prompt_tokens(body), "output_tokens": len(words)}
         whole = {"id": "resp_1", "object": "response", "created_at": int(time.time()), "model": body["model"]}
         whole |= {"status": "completed", "output": [item], "usage": counted}
+        if body.get("store"):
+            whole["id"] = f"resp_{secrets.token_hex(8)}"
+            self.stored[whole["id"]] = whole
         at = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
         opening = (
             named("response.created", response=whole | {"status": "in_progress", "output": []}, sequence_number=0)
@@ -198,6 +209,15 @@ class Engine:
         pieces = [named("response.output_text.delta", delta=w, sequence_number=n, **at) for n, w in enumerate(words, 3)]
         closing = named("response.completed", response=whole, sequence_number=len(words) + 3)
         return await self.generate(request, body, whole, opening, pieces, closing)
+
+    async def stored_response(self, request):
+        if not (whole := self.stored.get(name := request.match_info["id"])):
+            return error(404, "invalid_request_error", f"Response with id '{name}' not found.")
+        if request.method == "POST":
+            whole["status"] = "cancelled"
+        if request.query.get("stream") == "true":
+            return web.Response(body=named("response.completed", response=whole, sequence_number=0), headers=STREAM)
+        return web.json_response(whole)
 
     async def messages(self, request, body):
         words = self.words(body)
@@ -213,6 +233,13 @@ class Engine:
 
     async def count_tokens(self, request, body):
         return {"input_tokens": prompt_tokens(body)}
+
+    async def tokenize(self, request, body):
+        tokens = list(body["prompt"].encode())
+        return {"count": len(tokens), "max_model_len": 2048, "tokens": tokens, "token_strs": None}
+
+    async def detokenize(self, request, body):
+        return {"prompt": bytes(body["tokens"]).decode()}
 
     async def embeddings(self, request, body):
         data = []

@@ -1,0 +1,151 @@
+"""What coding agents and SDKs need beyond chat: tokenizers, stored responses, and faults that they can act on."""
+
+import openai
+import pytest
+
+from lobesctl.gateways import GatewayClient
+from lobesctl.inspection import findings
+from tests.support.mesh import Host, chat_body, eventually
+
+OVERFLOW = "This model's maximum context length is 512 tokens. However, you requested 8 output tokens and your prompt"
+
+
+def hosts():
+    clients = {"rag": "rag-key", "notes": "notes-key"}
+    lanes = ["cortex", "fallback", "minor", "coder", "embedder", "reranker"]
+    return (
+        Host("left", "spark-lobe", lanes, lobes_api_key="left-key", lobes_lanes={"coder": {"model": "acme/coder"}}),
+        Host("right", "single-model", ["cortex"], gateway={"token_ids": "reject"}, lobes_proxy=["embedder"]),
+        Host("front", "gateway-only", lobes_proxy=True, lobes_api_key="front-key", lobes_client_keys=clients),
+    )
+
+
+@pytest.fixture(params=["left", "front"], ids=["direct", "proxied"])
+def door(mesh, request):
+    return mesh[request.param]
+
+
+def store(host, model="cortex", **fields):
+    return host.post("/v1/responses", {"model": model, "input": "hi", "store": True, **fields})
+
+
+def speaker(reply):
+    assert reply.status == 200, reply.body
+    return reply.json["output"][0]["content"][0]["text"]
+
+
+@pytest.mark.parametrize("model", ["coder", "embedder", "reranker"])
+def test_a_lane_of_any_task_tokenizes_and_detokenizes(mesh, door, model):
+    tokens = door.post("/tokenize", {"model": model, "prompt": "hi"}).json["tokens"]
+    assert door.post("/detokenize", {"model": model, "tokens": tokens}).json == {"prompt": "hi"}
+    served = mesh["left"].catalog.lanes[model].model.id
+    seen = [(each.path, each.json["model"]) for each in mesh["left"][model].seen]
+    assert seen == [("/tokenize", served), ("/detokenize", served)]
+
+
+def test_the_fallback_lane_does_not_tokenize_for_cortex(mesh):
+    left = mesh["left"]
+    left.mark(cortex="draining")
+    assert left.post("/tokenize", {"model": "cortex", "prompt": "hi"}).code == (503, "backend_unavailable")
+    assert left.chat("cortex").speaker == "left/fallback"
+
+
+@pytest.mark.parametrize("path", ["/v2/rerank", "/rerank"])
+def test_the_other_paths_of_rerank_reach_the_one_that_every_engine_has(mesh, door, path):
+    reply = door.post(f"{path}?trace=1", {"model": "reranker", "query": "a cat", "documents": ["the dog", "a cat"]})
+    assert [result["index"] for result in reply.json["results"]] == [1, 0]
+    assert [seen.path for seen in mesh["left"]["reranker"].seen] == ["/v1/rerank?trace=1"]
+
+
+@pytest.mark.parametrize(("host", "lane"), [("left", "cortex"), ("right", "cortex"), ("left", "coder")])
+def test_a_stored_response_is_read_continued_and_cancelled_where_it_was_made(mesh, host, lane):
+    front, made = mesh["front"], store(mesh[host], lane).json["id"]
+    with openai.OpenAI(base_url=f"{front.origin}/v1", api_key=front.key, max_retries=0) as client:
+        assert client.responses.retrieve(made).output_text == f"{host}/{lane}"
+        assert [event.response.id for event in client.responses.retrieve(made, stream=True)] == [made]
+        assert client.responses.cancel(made).status == "cancelled"
+    # Each of these would begin at another replica.
+    followed = {speaker(store(front, lane, previous_response_id=made, prompt_cache_key=f"{n}")) for n in range(8)}
+    assert followed == {f"{host}/{lane}"}
+    assert front.get(f"/v1/responses/{made}").headers["X-Lobes-Proxied-By"] == mesh[host].origin
+
+
+def test_a_conversation_stays_with_the_fallback_lane_that_began_it(mesh, door):
+    made = store(mesh["left"], "fallback").json["id"]
+    assert speaker(store(door, "cortex", previous_response_id=made)) == "left/fallback"
+
+
+def test_a_response_can_be_cancelled_while_its_lane_drains(mesh, door):
+    made = store(mesh["left"]).json["id"]
+    mesh["left"].mark(cortex="draining")
+    assert door.post(f"/v1/responses/{made}/cancel", None).json["status"] == "cancelled"
+
+
+def test_a_response_that_nobody_holds_is_not_found(door):
+    assert door.get("/v1/responses/resp_gone").code == (404, "response_not_found")
+    assert door.post("/v1/responses/resp_gone/cancel", None).code == (404, "response_not_found")
+    assert store(door, previous_response_id="resp_gone").status == 404
+
+
+@pytest.mark.parametrize("previous", [None, 7, "../../metrics", "resp_a/../b"])
+def test_an_id_that_is_none_is_put_in_no_path(mesh, previous):
+    store(mesh["left"], previous_response_id=previous)
+    assert [seen.path for lane in mesh["left"].lanes.values() for seen in lane.seen] == ["/v1/responses"]
+
+
+def test_a_lane_that_cannot_say_hides_no_other_lanes_response_and_is_not_taken_for_a_no(mesh, door):
+    left, made = mesh["left"], store(mesh["left"]).json["id"]
+    release = left["coder"].holds()
+    assert speaker(door.get(f"/v1/responses/{made}")) == "left/cortex"
+    release.set()
+    left["coder"].answers(500)
+    reply = door.get("/v1/responses/resp_other")
+    assert reply.code == (503, "backend_unavailable") and "coder on left" in reply.message
+
+
+def test_a_lane_that_is_not_running_is_not_asked(mesh, door):
+    left = mesh["left"]
+    left["coder"].engine.healthy = False
+    eventually(lambda: left.backends()["coder"]["health"] == "down")
+    assert door.get("/v1/responses/resp_gone").code == (404, "response_not_found")
+    assert not left["coder"].seen
+
+
+@pytest.mark.parametrize(("message", "stream"), [(OVERFLOW, True), ("acme/text is not a multimodal model", False)])
+def test_a_500_that_blames_the_prompt_is_a_400_and_nobody_else_is_tried(mesh, door, message, stream):
+    lanes = [mesh["left"]["cortex"], mesh["left"]["fallback"], mesh["right"]["cortex"]]
+    for lane in lanes:
+        lane.answers(500, {"type": "error", "error": {"type": "internal_error", "message": message}})
+    reply = door.post("/v1/messages", chat_body("cortex", stream=stream))
+    assert (reply.status, reply.message) == (400, message)
+    assert sum(len(lane.seen) for lane in lanes) == 1
+    probed = [lane.probes["/health"] for lane in lanes]
+    eventually(lambda: all(lane.probes["/health"] > count + 1 for lane, count in zip(lanes, probed, strict=True)))
+    assert not any(lane.trials for lane in lanes)
+
+
+def test_token_ids_pass_with_one_warning_for_their_key(mesh):
+    front, left = mesh["front"], mesh["left"]
+    for key, given in [("notes", "[1]"), ("notes", ["1"]), ("rag", [64, 8415]), ("rag", [[64], [8415]])]:
+        assert front.post("/v1/embeddings", {"input": given}, headers={"Authorization": f"Bearer {key}-key"}).json
+        assert left["embedder"].seen[-1].json["input"] == given
+    assert [host.get("/status").json["token_id_keys"] for host in (front, left)] == [["rag"], []]
+    front.get("/health", headers={"X-Request-Id": "last-line"})
+    eventually(lambda: "last-line" in front.log.read_text())
+    [warning] = [line for line in front.log.read_text().splitlines() if "check_embedding_ctx_length=False" in line]
+    assert "key=rag" in warning
+    [finding] = findings.token_ids(GatewayClient(front.origin, front.key).status())
+    assert (finding.level, finding.code) == ("warn", "token_ids") and "rag" in finding.message
+
+
+@pytest.mark.parametrize("body", [b'{"input": [1, 2]}', b'{"input":  [\n [\n 1 ] ]}'])
+def test_token_ids_can_be_refused(mesh, body):
+    assert mesh["right"].post("/v1/embeddings", body).code == (400, "token_ids_refused")
+    assert not mesh["left"]["embedder"].seen
+    assert mesh["right"].post("/v1/embeddings", {"input": ["1", "2"]}).status == 200
+
+
+def test_minor_is_listed_with_its_context(mesh):
+    left = mesh["left"]
+    assert left.get("/v1/models/minor").json["max_model_len"] == 32768
+    assert "minor" in left.listed() and "minor" not in left.get("/capabilities").json
