@@ -5,6 +5,7 @@ import os
 import re
 import socket
 from itertools import takewhile
+from math import floor
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -51,6 +52,7 @@ def init(hosts: tuple[str, ...], inventory: Path | None, shape: str | None, audi
     for name, hardware in machines.items():
         entries[name] |= _serving(name, hardware, shape, audio, local=not hosts)
         entries[name] |= _network(name, hardware, remotes[name])
+        entries[name] = entries[name] if shape else _fitted(name, entries[name])
     if problems := objections({name: SHARED | variables for name, variables in entries.items()}):
         raise Refusal([*problems, "Nothing was written. Try another --shape, or none."])
 
@@ -116,6 +118,28 @@ def _serving(name: str, hardware: Hardware, shape: str | None, audio: bool, loca
         # Small models on the user's own machine are no reason to ask for Docker and root.
         variables |= {"lobes_runtime": "native", "lobes_boot": False, "ansible_python_interpreter": OWN_PYTHON}
     return variables
+
+
+def _fitted(name: str, usual: dict[str, Any]) -> dict[str, Any]:
+    """The card's usual lanes, or as many of them as this host's memory holds."""
+    if not objections({name: SHARED | usual}):
+        return usual
+    data, memory = shipped(), usual["lobes_memory_gib"]
+    if speech := usual.get("lobes_lanes"):
+        taken = sum(data.engines[data.models[lane["model"]].engine or ""].memory_gib for lane in speech.values())
+        left = floor(((data.cards[usual["lobes_card"]].ceiling or 1) - taken / memory) * 100) / 100
+        beside = usual | {"lobes_lanes": {"cortex": {"gpu_memory_utilization": left}, **speech}}
+        if not objections({name: SHARED | beside}):
+            return beside
+    silent = {variable: value for variable, value in usual.items() if variable not in ("lobes_audio", "lobes_lanes")}
+    for variables, loss in (
+        (silent, "speech beside its models, so it gets none"),
+        (silent | {"lobes_shape": "gateway-only"}, "its card's usual models. `lobesctl place` gives it smaller ones"),
+    ):
+        if not objections({name: SHARED | variables}):
+            notice(f"{name}: {memory:g} GiB is too little for {loss}.")
+            return variables
+    return usual
 
 
 def _card(name: str, hardware: Hardware) -> Card:

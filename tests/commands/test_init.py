@@ -42,7 +42,6 @@ def test_what_it_writes_is_found_and_planned_by_the_next_command(init, tmp_path)
     [
         ("NVIDIA GB10, 124620", "spark", "machine-as-brain"),
         ("Orin (nvgpu), 62800", "orin", "orin-lobe"),
-        ("Orin (nvgpu), 7600", "generic", "single-model"),
         ("NVIDIA GeForce RTX 4090, 24564", "generic", "single-model"),
     ],
 )
@@ -51,6 +50,18 @@ def test_the_card_is_detected_and_the_origin_is_the_tailnets(init, gpu, card, sh
     assert (host["lobes_card"], host["lobes_shape"]) == (card, shape)
     assert host["lobes_origin"] == "http://box.tail1234.ts.net:8000"
     assert host.get("lobes_audio", False) == (card != "orin")
+
+
+def test_only_gpus_as_large_as_the_first_are_counted(init):
+    done, host = init(gpu="NVIDIA GeForce RTX 4090, 24564\nNVIDIA L4, 23034\nNVIDIA GeForce GT 710, 2048")
+    assert (host["lobes_gpus"], host["lobes_memory_gib"]) == (2, 22.5)
+    assert "GPU 2 is smaller" in done.stderr
+
+
+def test_a_small_board_is_generic_and_gets_no_more_than_it_holds(init):
+    done, host = init("--audio", gpu="Orin (nvgpu), 7600")
+    assert (host["lobes_card"], host["lobes_memory_gib"], host.get("lobes_audio")) == ("generic", 7.4, None)
+    assert "7.4 GiB is too little" in done.stderr
 
 
 def test_a_host_is_asked_over_ssh(init, sshd):
