@@ -19,11 +19,13 @@ def main(verb: str) -> None:
     else:
         from agent import lifecycle
         from agent.deployment import Deployment
-        from agent.keeper import mend
+        from agent.keeper import mend, wake
 
         deployment = Deployment(os.getcwd())
         if verb == "mend":
             mend.main(deployment)
+        elif verb == "wake":
+            wake.main(deployment)
         elif verb == "halt":
             lifecycle.halt(deployment)
         else:

@@ -30,7 +30,7 @@ from agent.http import loopback
 from agent.runtimes.base import Runtime
 from agent.runtimes.docker import Docker
 from agent.runtimes.native import Native
-from contract.catalog import Catalog
+from contract.catalog import Catalog, OnDemand
 from contract.keys import Keys
 from contract.release import SERVICE_FILES, Manifest, Record
 from contract.state import Instance, Mark, Marks, State, in_force
@@ -108,6 +108,14 @@ class Deployment:
         catalog = self.open(Catalog, self.stored(live.id) / CATALOG) or self.open(Catalog, CATALOG)
         return catalog and in_force(catalog, self.state())
 
+    def on_demand(self) -> dict[str, OnDemand]:
+        """The lanes that may be asleep. One that the live release keeps on is not among them, whatever it was."""
+        live, catalog = self.live(), self.in_force()
+        if live is None or catalog is None:
+            return {}
+        kept_on = {lane for lane, service in live.lanes.items() if not service.on_demand}
+        return {name: lane.on_demand for name, lane in catalog.lanes.items() if lane.on_demand and name not in kept_on}
+
     def record(self) -> Record:
         return self.open(Record, RECORD) or Record()
 
@@ -149,6 +157,10 @@ class Deployment:
             return True
         started = self.find(instance.release)
         return started is not None and version_1.is_same(lane, started, release)
+
+    def describing(self, lane: str, instance: Instance, live: Manifest) -> Manifest:
+        """The release that an instance starts again from."""
+        return live if self.is_current(lane, instance, live) else self.release(instance.release)
 
     def _recovered(self) -> State:
         """For a host that version 1 deployed, or that has lost its state: each lane as the service file has it."""

@@ -34,7 +34,13 @@ class GatewayControl:
 
     def health(self) -> dict[str, tuple[str, str | None]]:
         """Of each lane, with the reason."""
-        return {each["lane"]: (each["health"], each.get("reason")) for each in self.status().get("backends", [])}
+        return {lane: (each["health"], each.get("reason")) for lane, each in self.backends().items()}
+
+    def backends(self) -> dict[str, Json]:
+        return {each["lane"]: each for each in self.status().get("backends", [])}
+
+    def has_read_state(self, status: Json) -> bool:
+        return bool(status) and status["config"]["files"].get(Path(STATE).name) == sha256(self.deployment.root / STATE)
 
     def is_current(self) -> bool:
         return self.status().get("instance") == self.release.gateway.name

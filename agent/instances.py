@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
+import os
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from agent import http, logs, weights
 from agent.deployment import Deployment, changed
 from agent.errors import StepFailed
 from agent.gateway_control import GatewayControl
 from agent.rollout.decide import Present
-from agent.runtimes.base import Process
-from agent.shell import wait_for
+from agent.runtimes.base import STOP_SECONDS, Process
 from agent.verify import verify
 from contract.release import GATEWAY, Manifest
-from contract.state import Instance
+from contract.state import Instance, Mark, Trouble
+
+BRIEFEST_PAUSE = 0.01  # between health checks. It grows with the wait, and so adds a hundredth to a start at most.
+LIFE_SECONDS = 0.5  # between looks at whether a starting instance has died, which are costly
 
 
 class Instances:
@@ -26,16 +33,25 @@ class Instances:
         return {process.name: process for process in self.runtime.processes() if process.lane != GATEWAY}
 
     def present(self) -> dict[str, Present]:
-        state, processes, health = self.deployment.state(), self.processes(), self.gateway.health()
+        state, processes, backends = self.deployment.state(), self.processes(), self.gateway.backends()
+        on_demand = {lane for lane, instance in state.instances.items() if instance.lane.on_demand}
+        on_demand -= self.release.lanes.keys()
+        on_demand |= {lane for lane, service in self.release.lanes.items() if service.on_demand}
 
         def look(lane: str, instance: Instance) -> Present:
             process, started = running(processes, instance), self.deployment.find(instance.release)
-            failing = lane in health and health[lane][0] == "failing"
+            backend, mark = backends.get(lane, {}), state.marks.get(lane)
+            failing = backend.get("health") == "failing"
+            sound = not state.troubles.get(lane, Trouble()).streak
             return Present(
                 port=instance.port,
                 share=started.lanes[lane].share if process and started else 0,
-                serving=bool(process) and lane not in state.marks and not failing and http.healthy(instance.port),
+                gpus=started.lanes[lane].gpus if started else (),
+                serving=bool(process) and mark is None and not failing and http.healthy(instance.port),
                 current=self.deployment.is_current(lane, instance, self.release) and not (process and process.orphan),
+                on_demand=lane in on_demand,
+                resting=lane in on_demand and mark in ("asleep", "draining") and sound,
+                idle=0 if backend.get("in_flight") else backend.get("idle_seconds") or math.inf,
             )
 
         return {lane: look(lane, instance) for lane, instance in state.instances.items()}
@@ -44,27 +60,48 @@ class Instances:
         state = self.deployment.state()
         self.deployment.save(replace(state, candidates=changed(state.candidates, lane, candidate)))
 
-    def start(self, lane: str, tries: int) -> bool:
-        """Start the lane's candidate, unless it runs, and wait until it is healthy. Returns whether it was started."""
+    def withdraw(self, lane: str, seconds: int = STOP_SECONDS) -> None:
+        """Stop the lane's candidate, and keep its log."""
+        if process := self.processes().get(self._candidate(lane).name):
+            self.runtime.stop(process, seconds)
+        self.nominate(lane, None)
+
+    def start(self, lane: str, tries: int, resume: bool = False) -> bool:
+        """Start the lane's candidate, unless it runs, and wait until it is healthy. Returns whether it was started.
+
+        `resume` says that what the runtime has stopped under the candidate's name had the same port.
+        """
         candidate = self._candidate(lane)
         release = self.deployment.release(candidate.release)
-
-        def died() -> bool:
-            return not running(self.processes(), candidate)
-
         started = False
         for _ in range(tries):
-            if died():
-                text = self.deployment.service_file(release)
+            processes = self.processes()
+            if not running(processes, candidate):
+                started, stopped = True, processes.get(candidate.name)
                 weights.make_current(release, release.lanes[lane])
-                self.runtime.start(text, release.lanes[lane], candidate.name, candidate.port)
-                started = True
-            in_time = wait_for(lambda: http.healthy(candidate.port) or died(), release.start_timeout)
-            if not in_time:
-                raise self._failure(candidate, f"{lane} was not healthy after {release.start_timeout:g} s.")
-            if not died():
+                if resume and stopped and stopped.digest == candidate.digest:
+                    self.runtime.resume(stopped)
+                else:
+                    text = self.deployment.service_file(release)
+                    self.runtime.start(text, release.lanes[lane], candidate.name, candidate.port)
+            up = self._comes_up(lane, candidate, release.start_timeout)
+            # What answers may be a stranger on its port, unless that has just been found free.
+            if up and (resume or running(self.processes(), candidate)):
                 return started
         raise self._failure(candidate, f"{lane} died while starting.")
+
+    def _comes_up(self, lane: str, candidate: Instance, seconds: float) -> bool:
+        began = looked = time.monotonic()
+        while not http.healthy(candidate.port):
+            waited = time.monotonic() - began
+            if waited > seconds:
+                raise self._failure(candidate, f"{lane} was not healthy after {seconds:g} s.")
+            if time.monotonic() - looked > LIFE_SECONDS:
+                if not running(self.processes(), candidate):
+                    return False
+                looked = time.monotonic()
+            time.sleep(min(max(waited / 100, BRIEFEST_PAUSE), 1))
+        return True
 
     def verify(self, lane: str) -> None:
         candidate = self._candidate(lane)
@@ -73,20 +110,38 @@ class Instances:
         except StepFailed as failure:
             raise self._failure(candidate, f"{lane} is healthy but cannot answer: {failure}.") from None
 
-    def admit(self, lane: str) -> None:
-        """Send the lane's requests to its candidate, and stop the instance that had them once they have ended."""
-        state, candidate = self.deployment.state(), self._candidate(lane)
-        replaced = state.instances.get(lane)
+    def promote(self, lane: str, mark: Mark | None = None) -> None:
+        """Make the lane's candidate the instance that its requests go to."""
+        state = self.deployment.state()
         self.deployment.save(
             replace(
                 state,
-                instances=changed(state.instances, lane, candidate),
+                instances=changed(state.instances, lane, self._candidate(lane)),
                 candidates=changed(state.candidates, lane, None),
-                marks=changed(state.marks, lane, None),
+                marks=changed(state.marks, lane, mark),
             )
         )
+
+    def admit(self, lane: str, asleep: bool = False) -> None:
+        """Promote the lane's candidate, and stop the instance that had its requests once they have ended."""
+        replaced, candidate = self.deployment.state().instances.get(lane), self._candidate(lane)
+        if asleep and (process := running(self.processes(), candidate)):
+            self.runtime.stop(process)
+        self.promote(lane, "asleep" if asleep else None)
         self.gateway.wait_until_left([replaced.port] if replaced and replaced.port != candidate.port else [])
         self.remove_strays()
+
+    def put_to_sleep(self, lane: str, seconds: int = STOP_SECONDS) -> None:
+        """For an on-demand lane that has no open request, and gets no new one."""
+        if process := running(self.processes(), self.deployment.state().instances[lane]):
+            self.runtime.stop(process, seconds)
+        self.deployment.mark(lane, "asleep")
+
+    def uncache(self) -> None:
+        """Stands in for dropping the page cache, which needs root: most of it is weights."""
+        for path in Path(self.release.hf_cache).expanduser().glob("hub/*/blobs/*") if self.release.drop_caches else ():
+            with suppress(OSError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def drop(self, lanes: list[str]) -> None:
         """Take these lanes out of the state, and stop them once their requests have ended."""

@@ -27,6 +27,7 @@ from agent.files import (
 from agent.instances import Instances
 from agent.keeper import guard
 from contract.release import GATEWAY, Manifest
+from contract.state import Mark
 from contract.stored import Json
 
 
@@ -47,7 +48,9 @@ def halt(deployment: Deployment, remove: bool = False) -> None:
         (runtime.remove if remove else runtime.stop)(process)
     runtime.shut_down(purge=False)
     # So that their next start does not count as a crash.
-    waiting = {lane: state.marks.get(lane, "verifying") for lane in state.instances}
+    waiting: dict[str, Mark] = {
+        lane: "verifying" for lane in state.instances if state.marks.get(lane) in (None, "draining")
+    }
     with suppress(FileNotFoundError, StepFailed):  # a damaged release is no reason to fail here
         deployment.save(replace(state, marks=state.marks | waiting, candidates={}))
 
@@ -76,6 +79,8 @@ def switch(deployment: Deployment, lane: str, up: bool, check: bool) -> Json:
                 instances.runtime.remove(process)
         elif service is None:
             deployment.mark(lane, None)
+        elif mark == "asleep":
+            deployment.mark(lane, "verifying")  # so that it stays awake once it is verified
         instances.gateway.reload()
     verb, named = "start" if up else "stop", service if up else instance
     what = f"{verb} routing to {lane}"
@@ -87,10 +92,8 @@ def switch(deployment: Deployment, lane: str, up: bool, check: bool) -> Json:
 def switch_back(deployment: Deployment) -> Json:
     """After an `up` that failed, leave the lane stopped rather than half started."""
     instances, state = Instances(deployment, _deployed(deployment)), deployment.state()
-    for lane, candidate in state.candidates.items():
-        if process := instances.processes().get(candidate.name):
-            instances.runtime.stop(process)
-        instances.nominate(lane, None)
+    for lane in state.candidates:
+        instances.withdraw(lane)
         deployment.mark(lane, "stopped")
     return {"changed": bool(state.candidates)}
 

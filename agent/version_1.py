@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.files import CATALOG, MARKS, RELEASES, read
 from contract.catalog import Catalog
 from contract.release import SERVICE_FILES, Manifest, Service, recipe
-from contract.state import Marks, State, in_force
+from contract.state import Mark, Marks, State, in_force
 from contract.stored import dump
 
 
@@ -36,6 +36,5 @@ def config(root: Path, catalog: Catalog, state: State) -> dict[Path, bytes]:
     """Its gateway reads no state.json, so the state is written into the two files that it does read."""
     merged = in_force(catalog, state)
     merged = replace(merged, routes={name: route for name, route in merged.routes.items() if name in merged.roles})
-    return {root / MARKS: dump(Marks(lanes=state.marks))} | (
-        {} if merged == catalog else {root / CATALOG: dump(merged)}
-    )
+    marks: dict[str, Mark] = {lane: "verifying" if mark == "asleep" else mark for lane, mark in state.marks.items()}
+    return {root / MARKS: dump(Marks(lanes=marks))} | ({} if merged == catalog else {root / CATALOG: dump(merged)})

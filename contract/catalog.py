@@ -45,6 +45,14 @@ class Gauges:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class OnDemand:
+    """Of a lane that runs only while it is wanted, in seconds."""
+
+    idle_timeout: float  # 0 is never
+    hold_timeout: float
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Lane:
     """An engine that this gateway dials itself.
 
@@ -61,6 +69,7 @@ class Lane:
     gauges: tuple[Gauges, ...] = ()  # those that it may have; with none, `/metrics` is not asked
     fields: dict[str, Any] = field(default_factory=dict)
     adapters: dict[str, dict[str, Any]] = field(default_factory=dict)
+    on_demand: OnDemand | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

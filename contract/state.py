@@ -6,8 +6,9 @@ from typing import Literal
 from contract.catalog import Catalog, Lane, Route
 
 # A `draining` lane gets no new request. A `verifying` one is starting, and gets only those with `X-Lobes-Override`.
-# A `stopped` one counts as switched off.
-Mark = Literal["draining", "verifying", "stopped"]
+# A `stopped` one counts as switched off. An `asleep` one is on demand, and starts when a request waits for it.
+Mark = Literal["draining", "verifying", "stopped", "asleep"]
+KEEPER_SOCKET = "run/keeper.sock"  # from lobes_dir. A gateway names there the lanes that requests wait for.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -51,6 +52,7 @@ class State:
     marks: dict[str, Mark] = field(default_factory=dict)
     troubles: dict[str, Trouble] = field(default_factory=dict)
     held: Held | None = None  # only during a rollout
+    crowded: tuple[str, ...] = ()  # the lanes that are asleep, and cannot wake unless another stops
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -64,6 +66,9 @@ class Marks:
 def in_force(catalog: Catalog, state: State) -> Catalog:
     """The lanes and routes that requests meet now."""
     running = {name: instance.lane for name, instance in state.instances.items()}
+    for name, lane in catalog.lanes.items():
+        if lane.on_demand and name in running:  # at once, since the rollout itself may need its memory
+            running[name] = replace(running[name], on_demand=lane.on_demand)
     if (held := state.held) is None:
         return replace(catalog, lanes=catalog.lanes | running)
     # A deployed lane that is new takes no request until it has an instance. An adopted one has nothing to wait for.

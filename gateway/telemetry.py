@@ -45,6 +45,8 @@ class Metrics(Collector):
         self.durations: defaultdict[tuple[str, ...], Times] = defaultdict(Times)  # by LABELS
         self.first_bytes: defaultdict[tuple[str, ...], Times] = defaultdict(Times)
         self.in_flight: Counter[tuple[str, str, str]] = Counter()  # by role, place and key
+        self.loads: Counter[str] = Counter()  # by on-demand lane
+        self.waits: defaultdict[tuple[str, ...], Times] = defaultdict(Times)  # likewise
 
     def exposition(self) -> bytes:
         return generate_latest(self)
@@ -62,11 +64,16 @@ class Metrics(Collector):
         for labels, count in self.in_flight.items():
             gauge.add_metric(labels, count)
         yield gauge
+        loads = CounterMetricFamily("lobes_lane_loads", "Times that an on-demand lane woke.", labels=("lane",))
+        for lane, count in self.loads.items():
+            loads.add_metric((lane,), count)
+        yield loads
+        yield _histogram("lobes_lane_wait_seconds", "Of requests, for an on-demand lane.", self.waits, ("lane",))
         yield CounterMetricFamily("lobes_log_lines_dropped", "The log was full or closed.", sum(_dropped.values()))
 
 
-def _histogram(name: str, meaning: str, series: dict[tuple[str, ...], Times]) -> Metric:
-    family = HistogramMetricFamily(name, meaning, labels=LABELS)
+def _histogram(name: str, meaning: str, series: dict[tuple[str, ...], Times], by: tuple[str, ...] = LABELS) -> Metric:
+    family = HistogramMetricFamily(name, meaning, labels=by)
     for labels, times in series.items():
         family.add_metric(
             labels, list(zip([*map(str, BUCKETS), "+Inf"], accumulate(times.counts), strict=True)), times.total

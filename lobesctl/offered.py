@@ -91,7 +91,7 @@ def _others(gateway: GatewayClient, status: Status) -> Iterator[Offered]:
                 runtime=backend.runtime,
                 context=backend.context,
                 endpoint=gateway.url if loaded else "",
-                ready=backend.health == "ok",
+                ready=backend.ready,
                 loaded=loaded,
                 feasible=True,
             )

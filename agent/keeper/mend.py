@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 import time
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 from agent import http, lease
-from agent.deployment import Deployment, changed
+from agent.deployment import Deployment
 from agent.errors import StepFailed
 from agent.files import DOWN, STATE
 from agent.gateway_control import GatewayControl
@@ -18,11 +16,12 @@ from agent.instances import Instances, running
 from agent.keeper import pauses
 from agent.keeper.guard import log
 from agent.keeper.power_cut import go_back
+from agent.keeper.troubles import Troubles
 from agent.rollout import lanes
 from agent.runtimes.base import Process
 from agent.shell import wait_for
 from contract.release import GATEWAY, Manifest
-from contract.state import Instance, Trouble
+from contract.state import Instance, Mark, Trouble
 from contract.stored import Json
 
 IDLE_SECONDS = 600  # between rounds while nothing changes
@@ -30,6 +29,7 @@ DEPLOY_SECONDS = 15  # between rounds while a deploy has the host
 RETRY_SECONDS = 5
 GATEWAY_PAUSE = 15  # at most, since a gateway is cheap to start
 HUNG_SECONDS = 3  # for a process that is known not to answer, before it is killed
+UNKNOWN = ("unknown", None)  # the health of a lane that the gateway does not report, and the reason
 
 
 def main(deployment: Deployment) -> None:
@@ -59,6 +59,7 @@ def _orders(deployment: Deployment, again_in: float) -> Json:
         "port": live.port if status else None,
         "key": gateway.key or "",
         "healthy": sorted(healthy),
+        "on_demand": bool(deployment.on_demand()) or any(service.on_demand for service in live.services),
     }
 
 
@@ -66,6 +67,7 @@ class Round:
     def __init__(self, deployment: Deployment, live: Manifest) -> None:
         self.deployment, self.live, self.instances = deployment, live, Instances(deployment, live)
         self.deploying = lease.current(deployment) is not None
+        self.troubles, self.on_demand = Troubles(deployment), deployment.on_demand()
 
     def run(self) -> float:
         """Returns the seconds until the next round is due."""
@@ -85,7 +87,9 @@ class Round:
         failures = {lane: trouble.streak for lane, trouble in state.troubles.items() if trouble.crashed}
         for lane in sorted(dict.fromkeys([*self.live.lanes, *state.instances]), key=lambda lane: failures.get(lane, 0)):
             instance, mark = state.instances.get(lane), state.marks.get(lane)
-            if instance is None or mark == "stopped" or (mark and state.held and self.deploying):
+            if instance is None or lane in self.on_demand or mark == "stopped":
+                continue
+            if mark and state.held and self.deploying:
                 continue
             process = running(processes, instance)
             if process and not (process.orphan and state.held is None):
@@ -102,87 +106,84 @@ class Round:
         # Docker and supervisord restart a gateway too, so one that runs may only have just begun.
         answers = wait_for(lambda: http.healthy(self.live.port), http.PROBE_SECONDS if own else 0)
         if not answers or (own and own.orphan):
-            if not self._trouble(GATEWAY).crashed:
-                self._fail(GATEWAY, "it lost its supervisord" if answers else "it did not answer")
+            if not self.troubles.of(GATEWAY).crashed:
+                self.troubles.fail(GATEWAY, "it lost its supervisord" if answers else "it did not answer")
             if own and not answers:  # before the pause, since callers and peers wait on a hung one
                 self.instances.runtime.stop(own, HUNG_SECONDS)
-            if wait := pauses.left(self._trouble(GATEWAY), time.time(), longest=GATEWAY_PAUSE):
+            if wait := pauses.left(self.troubles.of(GATEWAY), time.time(), longest=GATEWAY_PAUSE):
                 return wait
             try:
                 gateway.ensure()
             except StepFailed as failure:
-                self._fail(GATEWAY, str(failure))
+                self.troubles.fail(GATEWAY, str(failure))
                 return RETRY_SECONDS
-        if self._trouble(GATEWAY).crashed:
+        if self.troubles.of(GATEWAY).crashed:
             self._recover(GATEWAY)
         return IDLE_SECONDS
 
     def _stop_the_sick(self) -> None:
         """All of them before any starts, since an engine sizes its cache by the memory that is free."""
-        for lane, candidate in self.deployment.state().candidates.items():
-            self._give_up(lane, candidate, "its start was cut short")
+        for lane in self.deployment.state().candidates:
+            self._give_up(lane, "its start was cut short")
         state, processes, health = self.deployment.state(), self.instances.processes(), self.instances.gateway.health()
         for lane, instance in state.instances.items():
-            mark, process = state.marks.get(lane), processes.get(instance.name)
+            mark, process, seen = state.marks.get(lane), processes.get(instance.name), health.get(lane, UNKNOWN)
+            if lane in self.on_demand and mark != "stopped":
+                if mark != "asleep" or (process and process.running):
+                    self._settle(lane, mark, partial(_sickness, instance, process, *seen))
+                continue
             if mark == "draining":  # whoever drained it has gone
                 self.deployment.mark(lane, mark := None)
-            if mark is None and not self._trouble(lane).crashed:
-                if not (reason := _sickness(instance, process, *health.get(lane, ("unknown", None)))):
+            if mark is None and not self.troubles.of(lane).crashed:
+                if not (reason := _sickness(instance, process, *seen)):
                     continue
-                self._fail(lane, reason)
+                self.troubles.fail(lane, reason)
             if process and process.running:
                 self.instances.runtime.stop(process, HUNG_SECONDS)
 
+    def _settle(self, lane: str, mark: Mark | None, sickness: Callable[[], str | None]) -> None:
+        """An on-demand lane is awake and well, or asleep. Only a request starts it."""
+        if mark in (None, "draining"):
+            if not (reason := sickness()):
+                return
+            self.troubles.put_down(lane, reason)
+        elif mark == "verifying" and self.deploying:
+            return
+        self.instances.put_to_sleep(lane, HUNG_SECONDS)
+
     def _start(self, lane: str, instance: Instance, orphan: bool) -> None:
-        if self.live.drop_caches:
-            _uncache(Path(self.live.hf_cache).expanduser())
-        current = self.deployment.is_current(lane, instance, self.live)
-        release = self.live if current else self.deployment.release(instance.release)
+        self.instances.uncache()
         if orphan:
-            self._fail(lane, "it lost its supervisord", crashed=False)
-            lanes.make_room(self.deployment, release.id, lane)
+            self.troubles.fail(lane, "it lost its supervisord", crashed=False)
+            lanes.make_room(self.deployment, self.deployment.describing(lane, instance, self.live).id, lane)
         else:
             self.deployment.mark(lane, "verifying")
-            port = lanes.port_in_place(release, lane, self.deployment.state().instances)
-            self.instances.nominate(lane, self.deployment.instance(release, lane, instance.name, port))
+            lanes.nominate_in_place(self.deployment, self.live, lane)
         try:
             self.instances.start(lane, tries=1)
             self.instances.verify(lane)
         except StepFailed as failure:
-            self._give_up(lane, self.deployment.state().candidates[lane], str(failure))
+            self._give_up(lane, str(failure))
             return
         self._recover(lane)
         self.instances.admit(lane)
 
-    def _give_up(self, lane: str, candidate: Instance, reason: str) -> None:
-        if process := self.instances.processes().get(candidate.name):
-            self.instances.runtime.stop(process, HUNG_SECONDS)
-        self.instances.nominate(lane, None)
+    def _recover(self, lane: str) -> None:
+        log(f"{lane} is up.")
+        self.troubles.recover(lane)
+
+    def _give_up(self, lane: str, reason: str) -> None:
+        self.instances.withdraw(lane, HUNG_SECONDS)
         instance = self.deployment.state().instances.get(lane)
+        if instance and lane in self.on_demand:
+            return  # it counts as asleep, and those who wait for it wake it again
         if instance and (process := running(self.instances.processes(), instance)):
             if not process.orphan:
                 return  # it started beside one that still serves
             self.instances.runtime.stop(process)  # which may be what holds the memory
-        self._fail(lane, reason)
+        self.troubles.fail(lane, reason)
         if self.deployment.state().marks.get(lane) != "stopped":
             self.deployment.mark(lane, None)
-
-    def _trouble(self, lane: str) -> Trouble:
-        return self.deployment.state().troubles.get(lane, Trouble())
-
-    def _fail(self, lane: str, reason: str, crashed: bool = True) -> None:
-        log(f"{lane}: {reason}")
-        first_line = reason.partition("\n")[0].removesuffix(" Its log ends:")
-        self._note(lane, replace(pauses.failed(self._trouble(lane), first_line, time.time()), crashed=crashed))
-
-    def _recover(self, lane: str) -> None:
-        log(f"{lane} is up.")
-        trouble = pauses.restarted(self._trouble(lane), time.time())
-        self._note(lane, trouble if trouble != Trouble() else None)
-
-    def _note(self, lane: str, trouble: Trouble | None) -> None:
-        state = self.deployment.state()
-        self.deployment.save(replace(state, troubles=changed(state.troubles, lane, trouble)))
 
 
 def _sickness(instance: Instance, process: Process | None, health: str, reason: str | None) -> str | None:
@@ -195,10 +196,3 @@ def _sickness(instance: Instance, process: Process | None, health: str, reason: 
     if health not in ("ok", "suspect") and not http.healthy(instance.port):
         return reason or "it did not answer its health check"
     return None
-
-
-def _uncache(folder: Path) -> None:
-    """Stands in for dropping the page cache, which needs root: most of it is weights."""
-    for path in folder.glob("hub/*/blobs/*"):
-        with suppress(OSError), path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -15,6 +15,7 @@ from typing import Any
 
 from agent.keeper.guard import PID, command, log
 
+KEEPER_SOCKET = "run/keeper.sock"  # as in contract.state, which is too large to import here
 POLL_SECONDS = 2
 ANSWER_SECONDS = 5
 RETRY_SECONDS = 10
@@ -24,13 +25,31 @@ MEND_SECONDS = 4 * 3600  # going back to an earlier release may start every lane
 
 def watch() -> None:
     orders: dict[str, Any] = {}
-    due = 0.0
+    due, wake = 0.0, None
+    listener = _listen()
     while os.path.exists(PID):
         _beat()
         if time.monotonic() >= due or (orders and not _is_as_left(orders)):
             orders = _mend()
             due = time.monotonic() + orders.get("again_in", RETRY_SECONDS)
+        if orders.get("on_demand") and not os.path.exists(KEEPER_SOCKET):
+            return  # the guard starts another watch, which makes it anew
+        if (wake is None or wake.poll() is not None) and orders.get("on_demand"):
+            wake = subprocess.Popen(command("wake"), stdin=listener.fileno(), stdout=subprocess.DEVNULL)
         time.sleep(max(0, min(POLL_SECONDS, due - time.monotonic())))
+
+
+def _listen() -> socket.socket:
+    """For `wake`. It is opened here, so that a gateway's wants queue up while `mend` is still starting other lanes."""
+    listener, draft = socket.socket(socket.AF_UNIX), f"{KEEPER_SOCKET}.{os.getpid()}"
+    try:
+        listener.bind(draft)
+        os.chmod(draft, 0o600)
+        listener.listen()
+        os.replace(draft, KEEPER_SOCKET)
+    except OSError as fault:
+        log(f"No lane can be woken, since {KEEPER_SOCKET} cannot be made: {fault}")
+    return listener
 
 
 def _beat() -> None:

@@ -71,7 +71,8 @@ def abandon(deployment: Deployment, release: str) -> Json:
         deployment.save(state)
         return {"changed": True, "previous": previous}
 
-    unverified = [lane for lane, mark in state.marks.items() if mark != "stopped"]
+    resting = {lane for lane in deployment.on_demand() if state.marks.get(lane) in ("asleep", "draining")}
+    unverified = [lane for lane, mark in state.marks.items() if mark != "stopped" and lane not in resting]
     troubles = dict.fromkeys(unverified, Trouble(crashed=True, reason="a deploy failed before it was verified"))
     marks = {lane: mark for lane, mark in state.marks.items() if lane not in unverified}
     secrets.load_env(deployment)
@@ -156,6 +157,7 @@ def _settled(deployment: Deployment, release: Manifest, catalog: Catalog) -> Sta
             if lane in state.instances or (mark == "stopped" and lane in catalog.lanes)
         },
         troubles={lane: trouble for lane, trouble in state.troubles.items() if lane in state.instances},
+        crowded=tuple(lane for lane in state.crowded if lane in state.instances),
     )
 
 

@@ -44,7 +44,7 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
     keys_are_current = all(sha256(root / name) == secrets[name] for name in SECRETS)
 
     notes = [] if gateway_is_current else [f"{'replace' if live else 'start'} the gateway"]
-    notes += [_note(move, present) for move in moves]
+    notes += [_note(release, move, present) for move in moves]
     notes += [f"retire {lane}" for lane in dropped]
     if live:
         if live.id != release.id or [release.id] != list(deployment.record().verified[:1]) or state.held:
@@ -77,10 +77,12 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
     }
 
 
-def _note(move: decide.Move, present: Mapping[str, decide.Present]) -> str:
+def _note(release: Manifest, move: decide.Move, present: Mapping[str, decide.Present]) -> str:
     if move.beside:
         return f"replace {move.lane} side by side"
-    return f"{'replace' if move.lane in present and present[move.lane].serving else 'start'} {move.lane}"
+    if move.lane in present and present[move.lane].serving:
+        return f"replace {move.lane}"
+    return f"{'verify' if release.lanes[move.lane].on_demand else 'start'} {move.lane}"
 
 
 def _away(
@@ -90,7 +92,8 @@ def _away(
     hold = after.settings.hold_timeout
     requests = f"wait for up to {hold:g} s" if hold else "get 503, unless lobes_gateway.hold_timeout lets them wait"
     for move in moves:
-        if not move.beside and move.lane in present and present[move.lane].serving and move.lane not in replicated:
+        in_place = not move.beside and move.lane in present and present[move.lane].serving
+        if in_place and move.lane not in replicated and not after.lanes[move.lane].on_demand:
             yield (
                 f"{move.lane} will be away while it is replaced: two copies do not fit, and it has no replica to "
                 f"forward to. Its requests {requests}."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from agent import memory
 from agent.errors import StepFailed
 from contract.catalog import Catalog
 from contract.release import Manifest
@@ -15,9 +16,13 @@ class Present:
     """The instance that a lane has now."""
 
     port: int
-    share: float  # of the card's memory; 0 unless it runs
+    share: float  # of the memory of each of `gpus`; 0 unless it runs
+    gpus: tuple[int, ...] = (0,)
     serving: bool  # it takes requests, and answers them
     current: bool  # it is what the release asks for
+    on_demand: bool = False
+    resting: bool = False  # it is asleep or about to be, and its last start went well
+    idle: float = 0  # seconds since its last request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,41 +32,48 @@ class Move:
     lane: str
     beside: bool  # the present instance serves until the new one is verified
     evicts: tuple[str, ...]  # dropped lanes that must stop first, to make room
+    sleeps: tuple[str, ...] = ()  # on-demand lanes, likewise
 
 
 def moves(release: Manifest, present: Mapping[str, Present], stopped: Collection[str]) -> list[Move]:
     """Lanes that give memory back go first."""
-    wanted = [
-        lane
-        for lane in release.lanes
-        if lane not in stopped and not (lane in present and present[lane].serving and present[lane].current)
-    ]
+    sound = {lane for lane, each in present.items() if each.current and (each.serving or each.resting)}
+    wanted = [lane for lane in release.lanes if lane not in stopped and lane not in sound]
     wanted.sort(key=lambda lane: lane not in present or release.lanes[lane].share >= present[lane].share)
     after, found = dict(present), []
     for lane in wanted:
-        found.append(move(release, lane, after))
-        after = {name: each for name, each in after.items() if name not in found[-1].evicts}
-        after[lane] = Present(port=0, share=release.lanes[lane].share, serving=True, current=True)
+        found.append(how := move(release, lane, after))
+        service = release.lanes[lane]
+        awake = not service.on_demand or (lane in after and after[lane].serving)
+        after = {name: each for name, each in after.items() if name not in how.evicts}
+        after |= {name: replace(after[name], share=0, serving=False) for name in how.sleeps}
+        share = service.share if awake else 0
+        after[lane] = Present(
+            port=0, share=share, gpus=service.gpus, serving=awake, current=True, on_demand=service.on_demand
+        )
     return found
 
 
 def move(release: Manifest, lane: str, present: Mapping[str, Present]) -> Move:
-    service = release.lanes[lane]
+    """Requests wait for a lane that is asleep, so on-demand lanes make room before any lane is away."""
+    service, ceiling = release.lanes[lane], release.ceiling
+    others = {name: each for name, each in present.items() if name != lane}
+    by_idleness = sorted(others, key=lambda name: (-others[name].idle, name))
+    can_sleep = {name: others[name] for name in by_idleness if others[name].on_demand}
+    always_on = {name: each for name, each in others.items() if name not in can_sleep}
 
-    def fits(shares: Mapping[str, float]) -> bool:
-        return not release.ceiling or round(sum(shares.values()) + service.share, 6) <= release.ceiling
-
-    shares = {name: each.share for name, each in present.items() if each.share}
     of_unknown_size = service.gpu and not service.share
-    if lane in present and present[lane].serving and fits(shares) and not of_unknown_size:
-        return Move(lane=lane, beside=True, evicts=())
-    shares.pop(lane, None)
-    evicts = []
-    for dropped in sorted(shares.keys() - release.lanes.keys(), key=lambda name: (-shares[name], name)):
-        if not fits(shares):
-            evicts.append(dropped)
-            del shares[dropped]
-    return Move(lane=lane, beside=False, evicts=tuple(evicts))
+    if lane in present and present[lane].serving and not of_unknown_size:
+        fixed = [present[lane], *(others if service.on_demand else always_on).values()]
+        if memory.fits(ceiling, service, fixed):
+            sleeps = [] if service.on_demand else memory.in_the_way(ceiling, service, fixed, can_sleep)
+            return Move(lane=lane, beside=True, evicts=(), sleeps=tuple(sleeps))
+
+    by_size = sorted(always_on.keys() - release.lanes.keys(), key=lambda name: (-others[name].share, name))
+    fixed = [each for name, each in always_on.items() if name in release.lanes]
+    going = memory.in_the_way(ceiling, service, fixed, can_sleep | {name: others[name] for name in by_size})
+    sleeps = [name for name in going if name in can_sleep]
+    return Move(lane=lane, beside=False, evicts=tuple(going[len(sleeps) :]), sleeps=tuple(sleeps))
 
 
 def port(release: Manifest, how: Move, present: Mapping[str, Present], is_free: Callable[[int], bool]) -> int:

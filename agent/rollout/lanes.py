@@ -27,20 +27,24 @@ def make_room(deployment: Deployment, release: str, lane: str) -> Json:
 
     present = instances.present()
     how, incumbent = decide.move(manifest, lane, present), state.instances.get(lane)
+    for sleeper in how.sleeps:
+        instances.gateway.drain(sleeper)
+        instances.put_to_sleep(sleeper)
     if how.evicts:
         _route_elsewhere(deployment, release, how.evicts)
         instances.drop(list(how.evicts))
     if incumbent and not how.beside:
-        if present[lane].serving:
+        mark = state.marks.get(lane)
+        if present[lane].serving or mark == "draining":
             instances.gateway.drain(lane)
-        deployment.mark(lane, "verifying")
+        deployment.mark(lane, "asleep" if mark == "asleep" else "verifying")
         if process := instances.processes().get(incumbent.name):
             instances.runtime.remove(process)
 
     name = f"alt-{service.name}" if how.beside and incumbent and incumbent.name == service.name else service.name
     port = decide.port(manifest, how, present, _is_free)
     instances.nominate(lane, deployment.instance(manifest, lane, name, port))
-    return {"changed": bool(how.evicts or (incumbent and not how.beside))}
+    return {"changed": bool(how.evicts or how.sleeps or (incumbent and not how.beside))}
 
 
 def start(deployment: Deployment, release: str, lane: str) -> Json:
@@ -54,10 +58,23 @@ def verify(deployment: Deployment, release: str, lane: str) -> Json:
 
 
 def admit(deployment: Deployment, release: str, lane: str) -> Json:
-    state = deployment.state()
+    state, manifest = deployment.state(), deployment.release(release)
+    instances = Instances(deployment, manifest)
+    only_to_verify = manifest.lanes[lane].on_demand and (
+        lane not in state.instances or state.marks.get(lane) == "asleep"
+    )
     deployment.save(replace(state, troubles=changed(state.troubles, lane, None)))
-    Instances(deployment, deployment.release(release)).admit(lane)
+    instances.admit(lane, asleep=only_to_verify and not instances.gateway.backends().get(lane, {}).get("waiting"))
     return {"changed": True, "verified": lane}
+
+
+def nominate_in_place(deployment: Deployment, live: Manifest, lane: str) -> Instance:
+    """Name a candidate for a lane whose instance does not run."""
+    instances = deployment.state().instances
+    release = deployment.describing(lane, instances[lane], live)
+    candidate = deployment.instance(release, lane, instances[lane].name, port_in_place(release, lane, instances))
+    Instances(deployment, live).nominate(lane, candidate)
+    return candidate
 
 
 def port_in_place(release: Manifest, lane: str, instances: Mapping[str, Instance]) -> int:

@@ -30,6 +30,9 @@ class Runtime(Protocol):
     def start(self, service_file: str, service: Service, name: str, port: int) -> None:
         """Start what that text describes, under this name and on this port, without waiting for it."""
 
+    def resume(self, process: Process) -> None:
+        """Start one that was stopped again, as it was. That is quicker than `start`."""
+
     def dismiss(self, process: Process) -> None:
         """Ask it to finish its requests and exit, without waiting for it."""
 

@@ -35,6 +35,9 @@ class Docker:
         compose = ["docker", "compose", "--env-file", HOST_ENV, "--project-directory", str(self.root), "--file", "-"]
         run([*compose, "up", "--detach", "--no-deps", name], cwd=self.root, given=moved)
 
+    def resume(self, process: Process) -> None:
+        run(["docker", "start", *self._containers(process.name)])
+
     def dismiss(self, process: Process) -> None:
         with suppress(StepFailed):  # it has exited already
             run(["docker", "kill", "--signal=TERM", *self._containers(process.name)])

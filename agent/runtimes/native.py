@@ -60,6 +60,9 @@ class Native:
         finally:
             write(path, before or service_file.encode())
 
+    def resume(self, process: Process) -> None:
+        self._call("startProcessGroup", process.name, False)
+
     def dismiss(self, process: Process) -> None:
         if process.orphan:
             self._signal(process, signal.SIGTERM)

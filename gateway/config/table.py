@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, structs
 
-from contract.catalog import Catalog, Gauges, Lane, Model, Peer, Role, Task
+from contract.catalog import Catalog, Gauges, Lane, Model, OnDemand, Peer, Role, Task
 from contract.keys import Keys
 from contract.state import Mark
 
@@ -30,6 +30,7 @@ class Target(Struct, frozen=True, kw_only=True, eq=False):
     tier: str = ""  # of a lane
     adopted: bool = False
     sheds: bool = False
+    on_demand: OnDemand | None = None  # of a lane
     api_path: str = "/v1"
     gauges: tuple[Gauges, ...] = ()
     fields: dict[str, object] = {}  # set in the body of each request
@@ -156,6 +157,7 @@ def _local(name: str, lane: Lane, tier: str, keys: Keys) -> Target:
         api_path=lane.api_path,
         gauges=lane.gauges,
         fields=lane.fields,
+        on_demand=lane.on_demand,
         sheds=lane.task == "generate" and name != MINOR and shares_memory,
     )
 

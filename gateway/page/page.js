@@ -6,7 +6,15 @@ const CHAT = "/v1/chat/completions";
 const PATHS = { generate: CHAT, embed: "/v1/embeddings", rerank: "/v1/rerank" };
 
 // The tone of a lane's health. Any other is "bad".
-const TONES = { ok: "good", loading: "wait", verifying: "wait", draining: "wait", suspect: "wait", stopped: "off" };
+const TONES = {
+  ok: "good",
+  asleep: "good",
+  loading: "wait",
+  verifying: "wait",
+  draining: "wait",
+  suspect: "wait",
+  stopped: "off",
+};
 
 const BODIES = {
   [CHAT]: { messages: [{ role: "user", content: "Hello" }] },
@@ -40,12 +48,13 @@ function curl(name, path, endpoint) {
 
 function laneState(backend, host) {
   const { running, waiting } = backend.metrics ?? { running: backend.in_flight };
+  const held = backend.waiting ? `${backend.waiting} waiting` : "";
   return {
     tone: TONES[backend.health] ?? "bad",
     why: backend.reason ?? "",
     state: backend.health === "ok" ? "ready" : backend.health,
     place: host,
-    load: backend.health === "ok" ? joined(`${running} running`, waiting && `${waiting} waiting`) : "",
+    load: backend.health === "ok" ? joined(`${running} running`, waiting && `${waiting} waiting`) : held,
   };
 }
 

@@ -1,5 +1,6 @@
 """The routes that the gateway answers itself."""
 
+import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from gateway.reports.capabilities import capabilities as build_capabilities
 from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status
 from gateway.server.access import dialled, is_admitted
 from gateway.server.call import Call, json_reply
+from gateway.server.shared import Gateway
 from gateway.upstream.health import LaneHealth, LinkHealth, Monitor, Verdict
 from gateway.upstream.peers import PROBE_HEADER
 
@@ -96,7 +98,7 @@ async def status(call: Call) -> web.Response:
     gateway = call.gateway
     in_flight = await gateway.in_flight()
     config = gateway.folder.config  # the one that the monitor follows, even if it changed during that wait
-    backends = tuple(_backends(config, gateway.monitor, in_flight))
+    backends = tuple(_backends(config, gateway, in_flight))
     running = sum(backend.metrics.running if backend.metrics else backend.in_flight for backend in backends)
     return json_reply(
         Status(
@@ -168,10 +170,12 @@ def _listing(call: Call, style: str) -> dict[str, Listed]:
     }
 
 
-def _backends(config: Config, monitor: Monitor, in_flight: dict[str, int]) -> Iterator[Backend]:
+def _backends(config: Config, gateway: Gateway, in_flight: dict[str, int]) -> Iterator[Backend]:
+    monitor, now = gateway.monitor, time.monotonic()
     for name, lane in config.catalog.lanes.items():
         target = config.table.destinations[name].local
         known = monitor.lane(target) if target else LaneHealth(mark="stopped")
+        used_at = now if lane.on_demand and in_flight.get(name) else monitor.used_at.get(name)
         yield Backend(
             name=lane.backend,
             lane=name,
@@ -186,8 +190,12 @@ def _backends(config: Config, monitor: Monitor, in_flight: dict[str, int]) -> It
             adapters=tuple(lane.adapters),
             reason=known.reason(name),
             restarts=known.trouble.restarts,
-            doubted=known.ready and known.watch.avoided,
+            doubted=known.answers and known.watch.avoided,
             shed=target is not None and target.sheds and monitor.sheds(config.settings),
+            on_demand=lane.on_demand is not None,
+            crowded=known.crowded,
+            waiting=gateway.wants.of(name).waiters,
+            idle_seconds=used_at and round(now - used_at, 3),
         )
 
 

@@ -10,7 +10,8 @@ from msgspec import Struct
 from contract.catalog import Task
 from contract.state import Mark
 
-Health = Literal["ok", "loading", "suspect", "down", "failing", "crashed", "draining", "verifying", "stopped"]
+Health = Literal["ok", "loading", "suspect", "down", "failing", "crashed", "draining", "verifying", "stopped", "asleep"]
+WAKEABLE = ("asleep", "loading", "draining", "verifying")  # an on-demand lane in these answers after a wait
 Fault = Literal["unprobed", "unreachable", "wrong_key", "wrong_origin", "not_served", "unhealthy", "other_model"]
 TOKEN_ID_RISK = (
     "Token ids of another model give wrong vectors, and no error. "
@@ -40,6 +41,15 @@ class Backend(Struct, frozen=True, kw_only=True):
     restarts: int = 0
     doubted: bool = False  # it is `ok`, but replicas come first
     shed: bool = False
+    on_demand: bool = False
+    crowded: bool = False  # it is asleep, and cannot wake unless another lane stops
+    waiting: int = 0  # requests that are held until it is awake
+    idle_seconds: float | None = None  # since an on-demand lane's last request to this gateway ended
+
+    @property
+    def ready(self) -> bool:
+        """Whether a request will be answered, if only after a wait."""
+        return self.health == "ok" or (self.on_demand and self.health in WAKEABLE)
 
 
 class PeerLink(Struct, frozen=True, kw_only=True):

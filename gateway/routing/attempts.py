@@ -13,6 +13,7 @@ from gateway.errors import ApiError
 from gateway.server.call import Call
 from gateway.upstream.client import FAULTS, describe, is_silence, was_sent
 from gateway.upstream.refusals import ENGINES_LEFT, cause_of, detail_of, disowns
+from gateway.upstream.trials import TRIAL
 from gateway.upstream.watch import Wait
 
 MAX_ENGINES = 2  # a request that crashes its engine must not take every replica with it
@@ -43,6 +44,8 @@ async def first_answer(call: Call, targets: Iterable[Target], attempt: Attempt) 
         if search.sender_holds and error.status >= 500:
             error.fields |= {"engines": str(search.engines), "hold_timeout": str(search.own_hold)}
         raise
+    finally:
+        search.stop_waiting()
     return response
 
 
@@ -57,6 +60,8 @@ class Search:
         self._failures: dict[tuple[str, str], tuple[Target, AttemptFailed]] = {}
         self._shed: Target | None = None
         self._hold = 0.0  # seconds for which some target is worth waiting
+        self._wanted: str | None = None  # the on-demand lane that the keeper has been told of
+        self._wanted_since, self._unheard = 0.0, False
 
     @property
     def own_hold(self) -> float:
@@ -64,6 +69,7 @@ class Search:
 
     async def try_each(self, targets: Iterable[Target]) -> web.StreamResponse | None:
         call, met, self._hold = self._call, set(), 0
+        wanted = None
         for target in targets:
             if (key := (target.url, target.lane)) in met:
                 continue
@@ -78,11 +84,21 @@ class Search:
                 if verifies or self.engines >= self._most:
                     self._hold = 0
                     break
-            if key in self._failures and not self.sender_holds:
-                _, failed = self._failures[key]
-                if not failed.engines and call.gateway.monitor.of(target).returning:
-                    self._hold = max(self._hold, self.own_hold, failed.hold)
+            known = call.gateway.monitor.of(target)
+            if key not in self._failures or (failed := self._failures[key][1]).engines or not known.returning:
+                continue
+            if target.on_demand:
+                if self._may_wake(target):
+                    wanted, self._hold = target.lane, max(self._hold, target.on_demand.hold_timeout)
+                    if known.wakeable:
+                        break  # those after it are a worse choice than waiting
+            elif not self.sender_holds:
+                self._hold = max(self._hold, self.own_hold, failed.hold)
+        self._wait_for(wanted)
         return None
+
+    def stop_waiting(self) -> None:
+        self._wait_for(None)
 
     async def hold(self) -> bool:
         """Wait for news of a target that will be back, and say whether to try again."""
@@ -95,7 +111,11 @@ class Search:
         return True
 
     def give_up(self) -> web.Response:
-        call, failures = self._call, list(self._failures.values())
+        call, failures = self._call, [(target, self._renewed(target, each)) for target, each in self._failures.values()]
+        if lane := self._wanted:
+            # The caller is told to come back, so the lane goes on waking for that long.
+            call.gateway.wants.add(lane)
+            asyncio.get_running_loop().call_later(call.config.settings.retry_after, call.gateway.wants.remove, lane)
         if self._shed and not self.engines:
             aim(call, self._shed)
             raise _busy(call)
@@ -112,12 +132,40 @@ class Search:
         message = f"No answer from {causes}. See `lobesctl logs` and `lobesctl doctor`."
         raise ApiError(502, "upstream_unavailable", message)
 
+    def _may_wake(self, target: Target) -> bool:
+        self._unheard |= self._call.gateway.wants.of(target.lane).unheard
+        return not self._unheard and not _is_trial(self._call)
+
+    def _wait_for(self, lane: str | None) -> None:
+        if lane == self._wanted:
+            return
+        gateway, now = self._call.gateway, time.monotonic()
+        if self._wanted:
+            gateway.wants.remove(self._wanted)
+            gateway.metrics.waits[self._wanted,].add(now - self._wanted_since)
+        if lane:
+            gateway.wants.add(lane)
+        self._wanted, self._wanted_since = lane, now
+
+    def _renewed(self, target: Target, failure: AttemptFailed) -> AttemptFailed:
+        """Much may have happened to an on-demand lane since the request first found it away."""
+        if not target.on_demand or failure.engines or failure.reply is not None:
+            return failure
+        known = self._call.gateway.monitor.lane(target)
+        if known.cannot_wake:
+            cause = f"it could not start ({known.trouble.reason.rstrip('.')}); `lobesctl logs {target.lane}` says why"
+        elif known.wakeable:
+            cause = f"it is {known.health}{', and no keeper runs there to wake it' if self._unheard else ''}"
+        else:
+            return failure
+        return AttemptFailed(cause, passing=True, engines=0)
+
     def _worth_trying(self, target: Target) -> bool:
         if self._shed and target.name != self._shed.name:
             return False  # pressure is a reason for a replica to answer, but not for another model
         known = self._call.gateway.monitor.of(target)
         if earlier := self._failures.get((target.url, target.lane)):
-            return known.ready and not (known.missed or earlier[1].engines or earlier[1].reply is not None)
+            return known.answers and not (known.missed or earlier[1].engines or earlier[1].reply is not None)
         return known.ready or not self._hold
 
     async def _try(self, target: Target) -> web.StreamResponse:
@@ -129,11 +177,13 @@ class Search:
             target = structs.replace(target, headers=target.headers | {ENGINES_LEFT: str(self._most - self.engines)})
         elif (mark := monitor.lane(target).mark) and not (mark == "verifying" and call.override):
             raise AttemptFailed(f"it is {mark}", passing=True, engines=0)
-        elif target.sheds and monitor.sheds(call.config.settings) and not call.override:
+        # The pressure that a request finds after its wait is that of the load which it asked for.
+        elif target.sheds and monitor.sheds(call.config.settings) and not (call.override or self._wanted):
             self._shed = target
             raise AttemptFailed("it is under pressure", passing=True, engines=0)
         aim(call, target)
         self.engines += 1
+        self.stop_waiting()  # nothing is awaited before it counts as open, so the keeper never finds the lane unused
         try:
             return await _watched(call, target, self._attempt)
         except AttemptFailed as failure:
@@ -199,6 +249,8 @@ async def _watched(call: Call, target: Target, attempt: Attempt) -> web.StreamRe
         watch.waits.discard(wait)
         monitor.in_flight[target.host, target.lane] -= 1
         gauge[labels] -= 1
+        if target.on_demand and not _is_trial(call):
+            monitor.used_at[target.lane] = time.monotonic()
 
 
 def _blame(call: Call, target: Target, cause: str, *, engines: int, hold: float = 0) -> AttemptFailed:
@@ -209,6 +261,11 @@ def _blame(call: Call, target: Target, cause: str, *, engines: int, hold: float 
     else:
         call.gateway.monitor.miss(target)
     return AttemptFailed(cause, passing=target.host is not None, engines=engines, hold=hold)
+
+
+def _is_trial(call: Call) -> bool:
+    """A peer's, which neither wakes a lane nor keeps it awake."""
+    return call.marker is not None and call.request.headers.get("User-Agent") == TRIAL
 
 
 def _is_loading(call: Call, target: Target) -> bool:

@@ -16,7 +16,8 @@ def in_order(
 ) -> Iterator[Target]:
     """Lazily, so that a request which its first target answers costs the same in any mesh.
 
-    Probes may be stale, so those believed to be down are still tried, last.
+    Those that must wake first come after those that are awake, but before another model. Probes may be stale, so
+    those believed to be down are still tried, last.
     """
     last: list[Target] = []
     for destination in filter(None, (choice.destination, choice.twin)):
@@ -31,8 +32,17 @@ def in_order(
                     yield replica
                 else:
                     last.append(replica)
+        if asleep := [target for target in last if monitor.of(target).wakeable]:
+            last = [target for target in last if target not in asleep]
+            yield from sorted(asleep, key=lambda target: _cost_of_waking(target, monitor))
     # One that is only in doubt may well answer, while one that is frozen would keep the request for minutes.
     yield from sorted(last, key=lambda target: (not monitor.of(target).ready, not monitor.of(target).returning))
+
+
+def _cost_of_waking(target: Target, monitor: Monitor) -> tuple[bool, bool, str]:
+    """A tie goes to this host and then by name, so that a burst of requests wakes one copy."""
+    known = monitor.link(target) if target.host else monitor.lane(target)
+    return known.health not in ("loading", "verifying"), known.crowded or known.health == "draining", target.host or ""
 
 
 def _replicas(destination: Destination, monitor: Monitor, conversation: Callable[[], int] | None) -> Iterator[Target]:

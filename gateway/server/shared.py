@@ -9,6 +9,7 @@ from gateway.server.handover import Predecessor
 from gateway.upstream.client import Client
 from gateway.upstream.health import Monitor
 from gateway.upstream.probes import Probes
+from gateway.upstream.wants import Wants
 
 
 class Gateway:
@@ -18,13 +19,16 @@ class Gateway:
         self.client, self.monitor, self.buffers = Client(), Monitor(), Buffers()
         self.metrics = telemetry.Metrics()
         self.probes = Probes(self.client, self.monitor)
+        self.wants = Wants(folder.path, self.refresh)
         self.predecessor: Predecessor | None = None
         self.draining = False
         self.token_id_keys: set[str] = set()  # the names of those that have sent token ids to be embedded
 
     def refresh(self) -> None:
-        folder, known = self.folder, self.folder.error
+        folder, known, before = self.folder, self.folder.error, self.folder.config.marks
         if folder.refresh():
+            awake = folder.config.state.instances.keys() - folder.config.marks.keys()
+            self.metrics.loads.update(lane for lane in awake if before.get(lane) == "asleep")
             self.probes.restart(folder.config)
             telemetry.log("Loaded a new config.")
         elif folder.error and folder.error != known:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from contract.catalog import GatewaySettings
 from contract.state import Mark, State, Trouble
 from gateway.config.table import Table, Target
-from gateway.reports.status import EngineMetrics, Fault, Health, Pressure
+from gateway.reports.status import WAKEABLE, EngineMetrics, Fault, Health, Pressure
 from gateway.upstream.watch import Watch
 
 Verdict = tuple[Fault | None, str | None]  # of a link, with the reason
@@ -27,14 +27,25 @@ class TargetHealth:
     doubted: bool = False  # by the peer that runs it
     others: int = 0  # requests that a peer's lane has from other callers
     work: tuple[float, ...] | None = None  # the engine's counters, which move while it works
+    on_demand: bool = False
+    crowded: bool = False  # it cannot wake unless another lane stops
 
     @property
     def present(self) -> bool:
         return self.up
 
     @property
-    def ready(self) -> bool:
+    def answers(self) -> bool:
         return self.present and self.watch.failure is None
+
+    @property
+    def wakeable(self) -> bool:
+        """Whether it is an on-demand lane that takes no request now, but will for one that waits."""
+        return False
+
+    @property
+    def ready(self) -> bool:
+        return self.answers or self.wakeable
 
     @property
     def usable(self) -> bool:
@@ -58,21 +69,33 @@ class LaneHealth(TargetHealth):
     lost_at: float | None = None  # the first of the probes that have failed in a row
     lost_for_long: bool = False
     metrics: EngineMetrics | None = None
+    starting: bool = False  # it has a candidate
 
     @property
     def present(self) -> bool:
         return self.up and self.mark is None and not self.trouble.crashed
 
     @property
+    def wakeable(self) -> bool:
+        return self.on_demand and self.mark is not None and self.health in WAKEABLE
+
+    @property
+    def cannot_wake(self) -> bool:
+        """Its last start failed, and the keeper pauses before it takes a request for another."""
+        return self.mark == "asleep" and self.trouble.crashed and not self.starting
+
+    @property
     def returning(self) -> bool:
-        return self.missed or self.health in RETURNING
+        return not self.cannot_wake and (self.missed or self.wakeable or self.health in RETURNING)
 
     @property
     def health(self) -> Health:
+        if self.mark == "asleep":
+            return "loading" if self.starting else "crashed" if self.trouble.crashed else "asleep"
         if self.mark:
             return self.mark
         if self.present:
-            return "ok" if self.ready else "failing"
+            return "ok" if self.answers else "failing"
         if self.trouble.crashed or (self.digest and self.refuses):
             return "crashed"
         if self.digest:
@@ -89,6 +112,10 @@ class LaneHealth(TargetHealth):
                 return f"It {IN_DOUBT}"
             case "ok":
                 return None
+            case "asleep":
+                return f"The next request starts it.{last} {log}" if self.trouble.streak else None
+            case "draining" if self.on_demand:
+                return "It is finishing its open requests before it stops. New ones wait."
             case "draining":
                 return "It is finishing its open requests, and takes no new ones."
             case "verifying":
@@ -116,8 +143,12 @@ class LinkHealth(TargetHealth):
     shed: bool = False
 
     @property
+    def wakeable(self) -> bool:
+        return self.on_demand and self.health in WAKEABLE and not self.missed
+
+    @property
     def returning(self) -> bool:
-        return self.missed or self.health in RETURNING
+        return self.missed or (self.health in RETURNING and not self.on_demand)  # for which the peer does the waiting
 
     def fault(self, name: str, host: str) -> Verdict:
         if self.up and (failure := self.watch.failure):
@@ -136,6 +167,7 @@ class Monitor:
         self._news = asyncio.Event()
         self.recheck: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by url: probe it now
         self.in_flight: Counter[tuple[str | None, str]] = Counter()  # by peer and lane
+        self.used_at: dict[str, float] = {}  # by on-demand lane: when its last request ended
         self.swap = self.iowait = 0.0
 
     def of(self, target: Target) -> TargetHealth:
@@ -157,7 +189,7 @@ class Monitor:
     def miss(self, target: Target) -> None:
         """A request did not find a target where the probes had it: pass it over, and probe it now."""
         known = self.of(target)
-        if known.up:
+        if known.up or known.wakeable:
             known.missed = True
             self.recheck[target.url].set()
 
@@ -186,8 +218,12 @@ def _carried_over(known: LaneHealth, lane: Target, state: State) -> LaneHealth:
     """A process that is new, or has just been verified, starts with a clean record, and is ready before any probe."""
     instance, mark = state.instances.get(lane.lane), state.marks.get(lane.lane)
     digest, trouble = instance.digest if instance else None, state.troubles.get(lane.lane, Trouble())
-    verified = known.mark == "verifying" and mark is None
+    verified = known.mark in ("verifying", "asleep") and mark is None
     if verified or digest != known.digest or trouble.restarts != known.trouble.restarts:
         known = LaneHealth(up=known.up or (instance is not None and mark is None), loading_until=known.loading_until)
     known.adopted, known.digest, known.mark, known.trouble = lane.adopted, digest, mark, trouble
+    known.on_demand, known.crowded = lane.on_demand is not None, lane.lane in state.crowded
+    known.starting = lane.lane in state.candidates
+    if mark == "asleep":
+        known.up, known.missed, known.metrics = False, False, None
     return known

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.config.table import Target
+from gateway.reports.status import WAKEABLE
 from gateway.telemetry import log
 from gateway.upstream.client import FAULTS, Client, describe
 from gateway.upstream.health import Monitor, Verdict
@@ -23,6 +24,8 @@ class PeerLane(Struct, frozen=True):
     reason: str | None = None
     doubted: bool | None = None  # None from a gateway of an earlier release, which does not watch for hangs
     shed: bool = False
+    on_demand: bool = False
+    crowded: bool = False
 
 
 class PeerStatus(Struct, frozen=True):
@@ -46,7 +49,9 @@ async def probe_peer(client: Client, monitor: Monitor, links: list[Target], seco
         fault, before = verdict[0], known.probed[0]
         if fault != before and (fault or before != "unprobed"):
             log(f"{link.name} on {link.host}: {verdict[1] or 'ready.'}")
-        known.probed, known.up, known.missed = verdict, fault in (None, "other_model"), False
+        known.probed, known.missed = verdict, False
+        known.up = fault in (None, "other_model") and lane is not None and lane.health == "ok"
+        known.on_demand, known.crowded = (lane.on_demand, lane.crowded) if lane else (False, False)
         known.health, known.in_flight, known.shed = (
             (lane.health, lane.in_flight, lane.shed) if lane else (None, 0, False)
         )
@@ -77,7 +82,7 @@ async def _status(client: Client, peer: Target, seconds: float) -> PeerStatus | 
 def _judge(link: Target, lane: PeerLane | None) -> Verdict:
     if lane is None:
         return "not_served", f"{link.host} does not run {link.name}. Deploy both hosts."
-    if lane.health != "ok":
+    if lane.health != "ok" and not (lane.on_demand and lane.health in WAKEABLE):
         return "unhealthy", f"{link.name} is {lane.health[:20]} on {link.host}. {(lane.reason or '')[:600]}".rstrip()
     if link.model.id not in (lane.served_name, *lane.adapters):
         return "other_model", f"{link.host} serves {lane.served_name[:200]!r}, not {link.model.id!r}."

@@ -38,7 +38,8 @@ class Probes:
         interval = settings.probe_interval
         self._start(self._host, interval)
         for lane in config.table.lanes:
-            self._start(partial(probe_lane, client, monitor.lane(lane), lane, settings), interval, lane.url)
+            if monitor.lane(lane).mark != "asleep":
+                self._start(partial(probe_lane, client, monitor.lane(lane), lane, settings), interval, lane.url)
         peers: dict[str, list[Target]] = {}
         for replica in config.table.replicas:
             peers.setdefault(replica.url, []).append(replica)

@@ -14,6 +14,7 @@ from gateway.upstream.health import Monitor
 from gateway.upstream.refusals import ENGINES_LEFT, cause_of
 from gateway.upstream.watch import Patience, Watch
 
+TRIAL = "lobes-trial"  # its User-Agent
 BUSY = (429, 503)  # a full queue is no failure, unless nothing ever leaves it
 
 
@@ -72,7 +73,7 @@ class Trials:
         sample, limits = samples.smallest(target.task, target.model.id), self._settings
         if brief:
             limits = replace(limits, read_timeout=min(limits.read_timeout, self._patience.down))
-        headers = target.headers | {"Content-Type": sample.content_type, "User-Agent": "lobes-trial", ENGINES_LEFT: "1"}
+        headers = target.headers | {"Content-Type": sample.content_type, "User-Agent": TRIAL, ENGINES_LEFT: "1"}
         try:
             reply = await self._client.post(target.url_of(sample.path), headers, (sample.body,), limits)
             try:

@@ -26,6 +26,7 @@ class Row(Struct, frozen=True):
     health: str | None
     restarts: int | None
     reason: str | None
+    idle_seconds: float | None = None
 
 
 class Health(Struct, frozen=True):
@@ -103,7 +104,7 @@ def _services(fleet: Fleet, audience: Audience, as_json: bool) -> None:
     else:
         for index, (name, rows) in enumerate(hosts.items()):
             say_heading(name, first=not index)
-            cells = [(lane, row.model, row.service, row.health) for lane, row in rows.items()]
+            cells = [(lane, row.model, row.service, _health(row)) for lane, row in rows.items()]
             say_table(("lane", "set to serve", "service", "health"), cells)
             _say_troubles(rows)
     fail_if_any(unlisted, {name: answer for name, answer in answers.items() if isinstance(answer, Failure)})
@@ -125,6 +126,7 @@ def _rows(host: HostPlan, states: list[ServiceState] | None, answer: Status | Fa
             health=health.get(name),
             restarts=(backend.restarts if backend else 0) or (service.restarts if service else None),
             reason=backend.reason if backend else None,
+            idle_seconds=backend.idle_seconds if backend else None,
         )
     return rows
 
@@ -133,7 +135,7 @@ def _show_live(answers: Mapping[str, Status]) -> None:
     for index, answer in enumerate(answers.values()):
         say_heading(f"{answer.host}  {answer.busy.running} running, {answer.busy.waiting} waiting", first=not index)
         rows = [
-            (each.lane, each.served_name, each.health, each.metrics.running if each.metrics else each.in_flight)
+            (each.lane, each.served_name, _health(each), each.metrics.running if each.metrics else each.in_flight)
             for each in answer.backends
         ]
         say_table(("lane", "model", "health", "running"), rows)
@@ -148,8 +150,17 @@ def _show_live(answers: Mapping[str, Status]) -> None:
                 say(reason)
 
 
+def _health(lane: Row | Backend) -> str | None:
+    """With an on-demand lane's last use."""
+    if (idle := lane.idle_seconds) is None:
+        return lane.health
+    ago = f"{idle:.0f} s" if idle < 100 else f"{idle / 60:.0f} min" if idle < 6000 else f"{idle / 3600:.0f} h"
+    return f"{lane.health}, used {ago} ago"
+
+
 def _say_troubles(lanes: Mapping[str, Row | Backend]) -> None:
     for name, lane in lanes.items():
         if lane.reason or lane.restarts:
             restarts = f" (restarts: {lane.restarts})" if lane.restarts else ""
-            say(f"{name}{restarts}: {lane.reason or 'It answers now.'}")
+            now = "It is asleep." if lane.health == "asleep" else "It answers now."
+            say(f"{name}{restarts}: {lane.reason or now}")

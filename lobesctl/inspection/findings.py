@@ -114,7 +114,7 @@ def lanes(
 ) -> Iterator[Finding]:
     """`status` and `services` are None where the gateway, or the host's runtime, did not answer."""
     backends = {backend.lane: backend for backend in status.backends} if status else {}
-    healthy = [name for name in host.lanes if name in backends and backends[name].health == "ok"]
+    healthy = [name for name in host.lanes if name in backends and backends[name].ready]
     if healthy:
         yield Finding("lanes", "ok", "ok", ", ".join(healthy))
     for name, lane in host.lanes.items():
@@ -127,10 +127,11 @@ def lanes(
 
 def _misgivings(host: HostPlan, backend: Backend) -> Iterator[Finding]:
     name = backend.lane
-    if backend.reason:
+    if backend.reason and backend.health == "ok":
         yield Finding(name, "warn", "in_doubt", f"{backend.reason} Ask again in a minute.")
     if backend.restarts:
-        message = f"It answers, after {_restarts(backend)}. `lobesctl logs {name} -l {host.name}` may say why."
+        now = "answers" if backend.health == "ok" else f"is {backend.health}"
+        message = f"It {now}, after {_restarts(backend)}. `lobesctl logs {name} -l {host.name}` may say why."
         yield Finding(name, "warn", "restarted", message)
 
 

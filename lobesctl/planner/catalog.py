@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from contract.catalog import Catalog, GatewaySettings, KnownModel, Lane, Peer, Route, Tier
+from contract.catalog import Catalog, GatewaySettings, KnownModel, Lane, OnDemand, Peer, Route, Tier
 from lobesctl.errors import nearest
 from lobesctl.planner.additions import spelled
 from lobesctl.planner.coerce import coerce
@@ -13,6 +13,7 @@ from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.mesh import Mesh, offers
 from lobesctl.planner.network import is_host_pattern, is_origin, split_url
 
+IDLE_TIMEOUT = 900
 _POSITIVE = ("max_body_mb", "max_buffered_mb", "connect_timeout", "read_timeout", "probe_interval", "retry_after")
 
 
@@ -24,14 +25,15 @@ class CatalogPlanner:
 
     def plan(self) -> Catalog:
         host, registry, routes = self.host, self.registry, self._routes()
+        settings = self._settings(routes)
         return Catalog(
             host=host.name,
             origin=host.origin,
             port=host.settings.port,
             listen=host.settings.listen,
-            settings=self._settings(routes),
+            settings=settings,
             roles=self.mesh.roles,
-            lanes={name: self._lane(lane) for name, lane in host.lanes.items()},
+            lanes={name: self._lane(lane, settings) for name, lane in host.lanes.items()},
             routes=routes,
             switched_off=host.switched_off,
             names=registry.names,
@@ -39,7 +41,7 @@ class CatalogPlanner:
             models=tuple(KnownModel(id=name, task=entry.task) for name, entry in registry.models.items()),
         )
 
-    def _lane(self, lane: LanePlan) -> Lane:
+    def _lane(self, lane: LanePlan, settings: GatewaySettings) -> Lane:
         engine = self.registry.engines[lane.engine]
         adapter = adapter_of(engine)
         possible = self.registry.engines.values() if lane.adopted else [engine]
@@ -53,6 +55,14 @@ class CatalogPlanner:
             gauges=tuple(dict.fromkeys(each.gauges for each in possible if each.gauges)),
             fields=adapter.body_fields(lane, None),
             adapters={name: adapter.body_fields(lane, name) for name in lane.given.adapters},
+            on_demand=self._on_demand(lane, settings) if lane.given.on_demand else None,
+        )
+
+    def _on_demand(self, lane: LanePlan, settings: GatewaySettings) -> OnDemand:
+        idle, hold = lane.given.idle_timeout, settings.hold_timeout
+        return OnDemand(
+            idle_timeout=IDLE_TIMEOUT if idle is None else idle,
+            hold_timeout=self.host.settings.start_timeout if hold is None else hold,
         )
 
     def _routes(self) -> dict[str, Route]:
