@@ -19,6 +19,8 @@ ANSWER_SECONDS = 300  # the first request may compile kernels
 
 def verify(lane: Lane, service: Service) -> None:
     """Raises StepFailed with the cause."""
+    if service.rank:
+        return  # its head's answer will prove it
     try:
         if lane.task == "generate":
             _generate(lane, service)

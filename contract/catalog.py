@@ -65,6 +65,7 @@ class Lane:
     url: str
     adopted: bool
     model: Model
+    head: str | None = None  # for a worker of that host's lane, which is probed but takes no request
     api_path: str = "/v1"  # stands between `url` and a route such as /chat/completions
     gauges: tuple[Gauges, ...] = ()  # those that it may have; with none, `/metrics` is not asked
     fields: dict[str, Any] = field(default_factory=dict)

@@ -38,6 +38,8 @@ class Service:
     share: float  # of the memory of each of `gpus`
     gpus: tuple[int, ...] = (0,)  # a host without a GPU has the one memory, 0
     on_demand: bool = False
+    hosts: tuple[str, ...] = ()  # that carry the lane, if there are several. The head is first.
+    rank: int = 0  # this host's place among them
     gpu: bool = False
     thinks: bool  # it may spend a short answer on reasoning
     forces_tools: bool = True  # if it takes tools at all, it obeys `tool_choice`
@@ -72,6 +74,10 @@ class Manifest:
     @property
     def lanes(self) -> dict[str, Service]:
         return {service.lane: service for service in self.services[1:]}
+
+    @property
+    def tied_hosts(self) -> set[str]:
+        return {host for service in self.services for host in service.hosts}
 
     @staticmethod
     def migrate(stored: Json) -> Json:

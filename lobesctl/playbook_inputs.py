@@ -36,6 +36,19 @@ def refuse_placeholders(fleet: Fleet) -> None:
         raise Refusal(problems)
 
 
+def refuse_halves(fleet: Fleet) -> None:
+    """A run that changes or stops one host of a lane with `across` breaks the lane for the others."""
+    ranked = {lane.rank.hosts: lane for host in fleet.hosts for lane in host.lanes.values() if lane.rank}
+    problems = [
+        f"{', '.join(hosts)} carry {lane.served.id} together, and this run leaves out {', '.join(missing)}. "
+        f"Use -l {','.join(dict.fromkeys([*fleet.inventory.selected, *missing]))}."
+        for hosts, lane in ranked.items()
+        if (missing := [name for name in hosts if name not in fleet.inventory.selected])
+    ]
+    if problems:
+        raise Refusal(problems)
+
+
 def describe(fleet: Fleet) -> dict[str, Variables]:
     """The variable `plan` of each selected host."""
     refuse_placeholders(fleet)

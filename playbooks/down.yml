@@ -5,6 +5,7 @@
   tasks:
     - name: Each host has its plan
       ansible.builtin.import_tasks: tasks/locate.yml
+      vars: {stops_lanes: true}
 
     - name: No tunnel runs
       ansible.builtin.include_role: {name: tunnel, tasks_from: stop}

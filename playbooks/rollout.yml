@@ -54,16 +54,23 @@
           when: staged is undefined
 
 - name: Start and verify, one lane at a time
-  hosts: pending
+  hosts: "{{ in_turn | flatten or 'pending' }}"
   gather_facts: false
-  serial: "{{ groups.pending | default([]) | map('extract', hostvars, ['plan', 'serial']) | min | default(1) }}"
+  serial: "{{ in_turn | map('length') or 1 }}"
   max_fail_percentage: 0
+  vars:
+    changing: "{{ groups.pending | default([]) }}"
+    in_turn: "{{ dict(changing | zip(changing | map('extract', hostvars, 'plan'))) | batches }}"
   tasks:
     - name: The changed lanes answer, or the previous release is back
       when: not ansible_check_mode
       block:
         - name: The release is started
           ansible.builtin.import_tasks: tasks/start.yml
+
+        - name: The hosts that carry a lane together have all started, or all go back
+          ansible.builtin.import_tasks: tasks/together.yml
+          when: plan.tied | length > 0
       rescue:
         - name: The previous release is back
           ansible.builtin.import_tasks: tasks/restore.yml

@@ -54,7 +54,9 @@ def run_gateway(deployment: Deployment, release: str) -> Json:
     guard.stop(str(deployment.root))
     guard.start(str(deployment.root))
     stopped = [lane for lane, mark in deployment.state().marks.items() if mark == "stopped"]
-    return {"changed": changed, "lanes": [move.lane for move in decide.moves(manifest, instances.present(), stopped)]}
+    lanes = [move.lane for move in decide.moves(manifest, instances.present(), stopped)]
+    heads = [lane for lane in lanes if manifest.lanes[lane].hosts and not manifest.lanes[lane].rank]
+    return {"changed": changed, "lanes": lanes, "heads": heads}
 
 
 def abandon(deployment: Deployment, release: str) -> Json:

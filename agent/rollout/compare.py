@@ -65,6 +65,7 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
             "python": sys.executable,
             "pending": bool(notes),
             "notes": notes,
+            "tied": sorted(release.tied_hosts | (live.tied_hosts if live else set())),
             "rekeyed": not keys_are_current,
             "away": list(_away(before, after, moves, present)),
             "changing": holding.holder.who if holding else None,

@@ -63,7 +63,7 @@ def move(release: Manifest, lane: str, present: Mapping[str, Present]) -> Move:
     always_on = {name: each for name, each in others.items() if name not in can_sleep}
 
     of_unknown_size = service.gpu and not service.share
-    if lane in present and present[lane].serving and not of_unknown_size:
+    if lane in present and present[lane].serving and not (of_unknown_size or service.hosts):
         fixed = [present[lane], *(others if service.on_demand else always_on).values()]
         if memory.fits(ceiling, service, fixed):
             sleeps = [] if service.on_demand else memory.in_the_way(ceiling, service, fixed, can_sleep)

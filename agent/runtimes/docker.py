@@ -32,6 +32,8 @@ class Docker:
     def start(self, service_file: str, service: Service, name: str, port: int) -> None:
         moved = service_file.replace(f"\n  {service.name}:\n", f"\n  {name}:\n")
         moved = moved.replace(f'\n    ports: ["127.0.0.1:{service.port}:', f'\n    ports: ["127.0.0.1:{port}:')
+        if service.hosts:  # on the host's network, so it is told its port
+            moved = moved.replace(f'"--port={service.port}"', f'"--port={port}"')
         compose = ["docker", "compose", "--env-file", HOST_ENV, "--project-directory", str(self.root), "--file", "-"]
         run([*compose, "up", "--detach", "--no-deps", name], cwd=self.root, given=moved)
 

@@ -60,6 +60,12 @@ class Destination(Struct, frozen=True, kw_only=True):
 
 class Table:
     def __init__(self, catalog: Catalog, keys: Keys, marks: Mapping[str, Mark]) -> None:
+        self.workers = {
+            name: _local(name, lane, name, keys)
+            for name, lane in catalog.lanes.items()
+            if lane.head and marks.get(name) != "stopped"
+        }
+        catalog = replace(catalog, lanes={name: lane for name, lane in catalog.lanes.items() if not lane.head})
         stopped = [name for name in catalog.lanes if marks.get(name) == "stopped"]
         running = {name: lane for name, lane in catalog.lanes.items() if name not in stopped}
         self.catalog = replace(catalog, lanes=running, switched_off=(*catalog.switched_off, *stopped))
@@ -74,6 +80,7 @@ class Table:
         self.defaults = {role.task: name for name, role in catalog.roles.items()} | {"generate": self.default}
         destinations = self.destinations.values()
         self.lanes = [each.local for each in destinations if each.local and each.name not in self.lane_of]
+        self.lanes += self.workers.values()
         self.replicas = [replica for each in destinations for replica in each.replicas]
 
     @property
@@ -85,6 +92,10 @@ class Table:
         if route:
             return route.peers[0].model.id
         return self.catalog.roles[self.default].default.id if self.default in self.catalog.roles else self.default
+
+    def local(self, lane: str) -> Target | None:
+        """A lane or a worker of this host, unless it is stopped."""
+        return self.destinations[lane].local if lane in self.destinations else self.workers.get(lane)
 
     def _destination(self, name: str, task: Task, keys: Keys) -> Destination:
         catalog, lane_name = self.catalog, self.lane_of.get(name, name)

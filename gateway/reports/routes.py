@@ -173,7 +173,7 @@ def _listing(call: Call, style: str) -> dict[str, Listed]:
 def _backends(config: Config, gateway: Gateway, in_flight: dict[str, int]) -> Iterator[Backend]:
     monitor, now = gateway.monitor, time.monotonic()
     for name, lane in config.catalog.lanes.items():
-        target = config.table.destinations[name].local
+        target = config.table.local(name)
         known = monitor.lane(target) if target else LaneHealth(mark="stopped")
         used_at = now if lane.on_demand and in_flight.get(name) else monitor.used_at.get(name)
         yield Backend(

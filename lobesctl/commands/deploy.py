@@ -55,7 +55,7 @@ def _show_how_to_call(fleet: Fleet, source: Source) -> None:
     host = fleet.hosts[0]
     catalog = host.catalog
     base = f"{catalog.settings.public_url or host.origin}/v1"
-    served = [*catalog.lanes, *(name for name, route in catalog.routes.items() if route.proxy)]
+    served = [*host.offered, *(name for name, route in catalog.routes.items() if route.proxy)]
     chat = [name for name in served if (catalog.lanes.get(name) or catalog.routes[name]).task == "generate"]
 
     words = ["curl", shlex.quote(f"{base}/chat/completions" if chat else f"{base}/models")]

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from contract.catalog import Catalog
 from lobesctl.errors import Refusal
+from lobesctl.planner.across import tie
 from lobesctl.planner.catalog import CatalogPlanner
 from lobesctl.planner.host import Host, plan_host
 from lobesctl.planner.mesh import Mesh
@@ -41,6 +42,10 @@ def plan(inventory: Mapping[str, Mapping[str, Any]], registry: Registry) -> Plan
     problems: dict[str, list[str]] = {name: [] for name in inventory}
     alone = len(inventory) == 1
     planned = {name: plan_host(name, given, registry, alone, problems[name]) for name, given in inventory.items()}
+    heads, workers = tie(planned, problems)
+    planned |= heads
+    for name, carried in workers.items():
+        planned[name] = plan_host(name, inventory[name], registry, alone, problems[name], carried)
     hosts = [host for host in planned.values() if host]
     _check_origins(hosts, problems)
     mesh, plans = Mesh(planned, registry), {}

@@ -42,6 +42,10 @@ class CatalogPlanner:
         )
 
     def _lane(self, lane: LanePlan, settings: GatewaySettings) -> Lane:
+        if lane.head:
+            return Lane(
+                backend=lane.name, task=lane.task, url=lane.url, adopted=False, model=lane.served, head=lane.head
+            )
         engine = self.registry.engines[lane.engine]
         adapter = adapter_of(engine)
         possible = self.registry.engines.values() if lane.adopted else [engine]
@@ -109,7 +113,7 @@ class CatalogPlanner:
         if host.card.iowait_threshold is not None:
             base["iowait_threshold"] = host.card.iowait_threshold
         tiers = [lane for lane in self.registry.tiers.values() if lane in host.lanes]
-        generate = tiers or [name for name, lane in host.lanes.items() if lane.task == "generate"][:1]
+        generate = tiers or [name for name, lane in host.offered.items() if lane.task == "generate"][:1]
         if generate and not self.mesh.servers["cortex"]:
             base["default_model"] = generate[-1]
         settings = coerce(host.settings.gateway, GatewaySettings, "lobes_gateway.", problems, base)
@@ -147,7 +151,7 @@ class CatalogPlanner:
         host = self.host
         roles_last = sorted(routes, key=lambda name: name in self.mesh.roles)
         reachable = {routes[name].peers[0].model.id: name for name in roles_last}
-        reachable |= {lane.served.id: name for name, lane in reversed(host.lanes.items())}
+        reachable |= {lane.served.id: name for name, lane in reversed(host.offered.items())}
         reachable |= {name: name for name in (*routes, *(offer.name for offer in offers(host)), *host.switched_off)}
         name = self.registry.names.get(typed.lower(), typed)
         if found := spelled(name, reachable):

@@ -1,7 +1,7 @@
 """All that can be planned for a host without looking at the others."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -37,6 +37,11 @@ class Host(Struct, frozen=True, kw_only=True):
         return self.settings.origin or ""
 
     @property
+    def offered(self) -> dict[str, LanePlan]:
+        """The lanes that take requests, which the workers of other hosts' lanes do not."""
+        return {name: lane for name, lane in self.lanes.items() if not lane.head}
+
+    @property
     def spare_ports(self) -> tuple[int, ...]:
         return spare_ports(self.settings, self.lanes)
 
@@ -48,7 +53,12 @@ class Host(Struct, frozen=True, kw_only=True):
 
 
 def plan_host(
-    name: str, variables: Mapping[str, Any], registry: Registry, alone: bool, problems: list[str]
+    name: str,
+    variables: Mapping[str, Any],
+    registry: Registry,
+    alone: bool,
+    problems: list[str],
+    workers: Sequence[LanePlan] = (),
 ) -> Host | None:
     """None if the card or the shape is unknown, since no lane can be judged then."""
     local = str(variables.get("ansible_connection", "")).rpartition(".")[2] == "local"
@@ -70,6 +80,7 @@ def plan_host(
     if not settings.auth:
         settings = replace(settings, api_key=None, client_keys={})
     lanes, off = LanePlanner(registry, settings, card, shape, problems).plan()
+    lanes |= {worker.name: worker for worker in workers}
     problems += objections(lanes, registry, settings, card)
     lanes = with_urls(lanes, registry, settings, problems)
     return Host(

@@ -4,7 +4,19 @@ from msgspec import Struct
 
 from contract.catalog import Model, Task
 from lobesctl.planner.registry import Flags, ModelEntry
-from lobesctl.planner.settings import LaneSettings
+from lobesctl.planner.settings import Fabric, LaneSettings
+
+
+class Rank(Struct, frozen=True, kw_only=True):
+    """A host's place in a lane that several carry."""
+
+    index: int  # into `hosts`, whose first is the head
+    hosts: tuple[str, ...]
+    head_address: str
+    fabric: Fabric
+    tether_port: int  # the head listens on these two
+    engine_port: int
+    digest: str  # of all that the hosts must agree on
 
 
 class LanePlan(Struct, frozen=True, kw_only=True):
@@ -28,6 +40,12 @@ class LanePlan(Struct, frozen=True, kw_only=True):
     tool_parser: str | None = None
     url: str = ""
     api_path: str = "/v1"
+    rank: Rank | None = None
+
+    @property
+    def head(self) -> str | None:
+        """For a worker, which answers to no name: the host whose lane it is part of."""
+        return self.rank.hosts[0] if self.rank and self.rank.index else None
 
     @property
     def adopted(self) -> bool:

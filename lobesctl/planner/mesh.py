@@ -66,7 +66,7 @@ class Mesh:
 
 
 def offers(host: Host) -> Iterator[Offer]:
-    for lane in host.lanes.values():
+    for lane in host.offered.values():
         yield Offer(name=lane.name, host=host.name, lane=lane.name, adapter=False, task=lane.task, model=lane.served)
         for name in lane.given.adapters:
             model = replace(lane.served, id=name, variant_of=None)

@@ -24,6 +24,18 @@ def first_lane_port(settings: Settings) -> int:
 
 
 def spare_ports(settings: Settings, lanes: Mapping[str, LanePlan]) -> tuple[int, ...]:
+    meeting = {port for pair in meeting_ports(settings, lanes).values() for port in pair}
+    return tuple(port for port in _last_ninety(settings, lanes) if port not in meeting)
+
+
+def meeting_ports(settings: Settings, lanes: Mapping[str, LanePlan]) -> dict[str, tuple[int, int]]:
+    """Where the workers of each lane that this host heads dial it."""
+    from_the_top = reversed(_last_ninety(settings, lanes))
+    headed = (name for name, lane in lanes.items() if lane.given.across and not lane.head)
+    return dict(zip(headed, zip(from_the_top, from_the_top, strict=False), strict=False))
+
+
+def _last_ninety(settings: Settings, lanes: Mapping[str, LanePlan]) -> tuple[int, ...]:
     first = first_lane_port(settings)
     taken = {settings.port, settings.port + TUNNEL_PORT_OFFSET}
     taken |= {port for _, host, port in _adopted(lanes) if is_loopback(host) or host == "0.0.0.0"}
@@ -47,6 +59,8 @@ def with_urls(
             f"{len(named)} lanes of your own need a port each, and {len(spare)} are free from {first + FIRST_SPARE}. "
             "Remove lanes, or set lobes_lane_port to another first port."
         )
+    if any(lane.given.across for lane in lanes.values()) and not spare:
+        problems.append("a lane with across needs two more ports. Set lobes_lane_port to a lower first port.")
     ports = {name: port for name, port in fixed.items() if name in lanes and not lanes[name].adopted}
     ports |= zip(named, spare, strict=False)
     problems += _collisions(ports, lanes, settings)

@@ -49,7 +49,7 @@ def _comments(variables: Mapping[str, Any]) -> Iterator[str]:
 
 def _of_host(host: Host) -> Iterator[str]:
     registry, settings = host.registry, host.settings
-    for lane in host.lanes.values():
+    for lane in host.offered.values():
         if not lane.adopted:
             yield from adapter_of(registry.engines[lane.engine]).warnings(lane, settings, registry)
             yield from _of_lane(lane, registry)

@@ -17,8 +17,8 @@ from lobesctl.agent_zip import agent_files
 from lobesctl.errors import Failure
 from lobesctl.planner import HostPlan
 from lobesctl.planner.ports import first_lane_port
-from lobesctl.planner.services import CONTAINER_CACHE, CONTAINER_PORT, CONTAINER_ROOT, ServicePlan, lane_service
-from lobesctl.project import TEMPLATES
+from lobesctl.planner.services import CONTAINER_CACHE, CONTAINER_PORT, CONTAINER_ROOT, TETHER, ServicePlan, lane_service
+from lobesctl.project import PACKAGES, TEMPLATES
 from lobesctl.rendering.builds import Build, build, digest, pip_arguments
 from lobesctl.rendering.templates import render
 
@@ -131,7 +131,9 @@ def _service_template(host: HostPlan, services: list[_Placed]) -> Template:
 
 def _reads(host: HostPlan, service: ServicePlan) -> dict[str, bytes]:
     template = "files" in service.folders and host.lanes[service.lane].entry.chat_template
-    return {f"files/{template}": (TEMPLATES / "files" / template).read_bytes()} if template else {}
+    files = {f"files/{template}": TEMPLATES / "files" / template} if template else {}
+    files |= {TETHER: PACKAGES / "agent" / "tether.py"} if service.tether else {}
+    return {name: path.read_bytes() for name, path in files.items()}
 
 
 def _voices(host: HostPlan, folder: Path) -> dict[str, bytes]:
@@ -160,6 +162,8 @@ def _describe(host: HostPlan, placed: _Placed, service_file: str) -> manifest.Se
         share=lane.share if lane else 0,
         gpus=lane.gpus if lane else (),
         on_demand=bool(lane and lane.given.on_demand),
+        hosts=lane.rank.hosts if lane and lane.rank else (),
+        rank=lane.rank.index if lane and lane.rank else 0,
         gpu=service.gpu != "none",
         thinks=service.thinks,
         forces_tools=service.forces_tools,

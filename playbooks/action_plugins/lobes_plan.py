@@ -21,6 +21,7 @@ class ActionModule(ActionBase):
             {
                 "out": {"type": "path"},  # render into this folder
                 "pack": {"type": "bool", "default": False},  # render into archives for a rollout
+                "whole": {"type": "bool", "default": False},  # refuse a run on only some hosts of a lane
                 "stored": {"type": "dict", "default": {}},  # for a rollback: each host's release, in place of a new one
             }
         )
@@ -31,6 +32,8 @@ class ActionModule(ActionBase):
             fleet = Fleet(Inventory(sources=sources, hosts=hosts, selected=tuple(task_vars["ansible_play_hosts"])))
             if args["out"]:
                 return {"changed": save and playbook_inputs.render_folders(fleet, Path(args["out"]))}
+            if args["whole"]:
+                playbook_inputs.refuse_halves(fleet)
             plans = playbook_inputs.describe(fleet)
             if args["pack"]:
                 stored = transform_to_native_types(args["stored"])

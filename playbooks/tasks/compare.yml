@@ -3,6 +3,7 @@
 - name: The inventory has a valid plan
   lobes_plan:
     pack: true
+    whole: true
     stored: "{{ stored | default({}) }}"
   run_once: true
   register: planned

@@ -1,7 +1,7 @@
 ---
 # Gives each host its `plan`, for the playbooks that roll nothing out.
 - name: The inventory has a valid plan
-  lobes_plan:
+  lobes_plan: {whole: "{{ stops_lanes | default(false) }}"}
   run_once: true
   register: planned
 

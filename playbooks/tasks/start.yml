@@ -6,3 +6,4 @@
   ansible.builtin.import_role: {name: lanes}
   vars:
     lanes_to_start: "{{ gateway_opened.lanes }}"
+    lanes_heads: "{{ gateway_opened.heads }}"

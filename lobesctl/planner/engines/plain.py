@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from contract.release import Download
-from lobesctl.planner.lanes import LanePlan
+from lobesctl.planner.lanes import LanePlan, Rank
 from lobesctl.planner.registry import Engine, Flags, Registry, Slot
 from lobesctl.planner.settings import Settings
 
@@ -25,7 +25,7 @@ class Place(Struct, frozen=True, kw_only=True):
 
 
 class EngineAdapter:
-    extras: tuple[str, ...] = ()  # which of tool_parser, adapters and projector a lane may set
+    extras: tuple[str, ...] = ()  # which of tool_parser, adapters, projector and across a lane may set
     takes_imported_flags = False  # those of lobes-cli's .env files
 
     def __init__(self, engine: Engine) -> None:
@@ -49,7 +49,7 @@ class EngineAdapter:
         return lane.given.tool_parser
 
     def objections(self, lane: LanePlan) -> Iterator[str]:
-        for field in ("tool_parser", "adapters", "projector"):
+        for field in ("tool_parser", "adapters", "projector", "across"):
             if getattr(lane.given, field) and field not in self.extras:
                 yield f"{lane.where}.{field} is no setting of {lane.engine}, which this lane runs. Remove it."
         if ":" in lane.source and not (is_local(lane.source) or self.claims(lane.source)):
@@ -102,6 +102,13 @@ class EngineAdapter:
 
     def given_words(self, lane: LanePlan) -> Sequence[str]:
         return lane.given.args
+
+    def rank_arguments(self, rank: Rank) -> tuple[str, ...]:
+        """What one host of a lane with `across` adds to the arguments that all share."""
+        return ()
+
+    def rank_env(self, rank: Rank) -> dict[str, str]:
+        return {}
 
     def thinks(self, lane: LanePlan, arguments: Sequence[str]) -> bool:
         return False

@@ -6,7 +6,7 @@ from dataclasses import replace as replace_fields
 from msgspec.structs import replace
 
 from lobesctl.planner.engines.plain import EngineAdapter, Place, as_text
-from lobesctl.planner.lanes import LanePlan
+from lobesctl.planner.lanes import LanePlan, Rank
 from lobesctl.planner.registry import Flags, Registry, Slot
 from lobesctl.planner.settings import Settings
 
@@ -14,7 +14,7 @@ MAX_LORA_RANK = 64  # vLLM's own 16 refuses many published adapters
 
 
 class Vllm(EngineAdapter):
-    extras = ("tool_parser", "adapters")
+    extras = ("tool_parser", "adapters", "across")
     takes_imported_flags = True
 
     def image(self, settings: Settings, slot: Slot) -> str | None:
@@ -64,6 +64,15 @@ class Vllm(EngineAdapter):
         # The flags of a model that names no engine are vLLM's.
         of_model = entry.flags if entry.engine in (None, lane.engine) else {}
         return {name: value for name, value in flags.items() if value} | of_model
+
+    def rank_arguments(self, rank: Rank) -> tuple[str, ...]:
+        meeting = f"--master-addr={rank.head_address}", f"--master-port={rank.engine_port}"
+        headless = ["--headless"] if rank.index else []
+        return f"--nnodes={len(rank.hosts)}", f"--node-rank={rank.index}", *meeting, *headless
+
+    def rank_env(self, rank: Rank) -> dict[str, str]:
+        interfaces = dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), rank.fabric.interface)
+        return {"VLLM_HOST_IP": rank.fabric.address, **interfaces}
 
     def thinks(self, lane: LanePlan, arguments: Sequence[str]) -> bool:
         return any(word.startswith("--reasoning-parser") for word in arguments)

@@ -16,3 +16,7 @@ argument_specs:
         type: list
         elements: str
         required: true
+      lanes_heads:
+        description: Those of them that have workers on other hosts, which are in the same batch of the play.
+        type: list
+        elements: str
