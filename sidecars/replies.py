@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -16,8 +17,10 @@ def spool() -> IO[bytes]:
     return SpooledTemporaryFile(CHUNK_BYTES)
 
 
-async def send(request: web.Request, file: IO[bytes], content_type: str) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": content_type})
+async def send(
+    request: web.Request, file: IO[bytes], content_type: str, headers: Mapping[str, str] = {}
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": content_type, **headers})
     response.content_length = file.seek(0, os.SEEK_END)
     file.seek(0)
     with suppress(ConnectionError):  # the caller has hung up

@@ -51,6 +51,11 @@ def application(name: str, context: int, warm_up: Callable[[Worker], Awaitable[o
     return app
 
 
+def audio_headers(seconds: float) -> dict[str, str]:
+    """For the gateway's usage. A header, since a reply may be plain text or sound."""
+    return {"X-Lobes-Audio-Seconds": f"{seconds:.3f}"}
+
+
 def decode(text: bytes | str, kind: type[Body]) -> Body:
     try:
         return msgspec.json.decode(text, type=kind)

@@ -1,11 +1,14 @@
 """The stt routes."""
 
 import tempfile
+from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 from aiohttp import WSCloseCode, web
 
 from sidecars import server
+from sidecars.audio import Samples
 from sidecars.errors import Refusal
 from sidecars.stt import events, recording, upload
 from sidecars.stt.engine import Engine, Transcriber
@@ -21,7 +24,14 @@ SOCKETS = web.AppKey("sockets", set[web.WebSocketResponse])
 
 
 async def transcriptions(request: web.Request) -> web.Response:
-    transcriber = request.app[TRANSCRIBER]
+    transcriber, heard = request.app[TRANSCRIBER], 0
+
+    def measured(file: IO[bytes]) -> Iterator[Samples]:
+        nonlocal heard
+        for samples in recording.read(file):
+            heard += len(samples)
+            yield samples
+
     with tempfile.TemporaryFile() as file:
         fields = await upload.receive(request, file)
         form = fields.get("response_format") or "json"
@@ -30,8 +40,11 @@ async def transcriptions(request: web.Request) -> web.Response:
         if fields.get("stream") == "true":
             raise Refusal("A transcript is not streamed. Leave out `stream`, or use /v1/realtime.", param="stream")
         urgency = Urgency.SHORT if file.tell() <= SHORT_BYTES else Urgency.LONG
-        text = await transcriber.transcribe(recording.read(file), transcriber.language(fields.get("language")), urgency)
-    return web.json_response({"text": text}) if form == "json" else web.Response(text=text)
+        text = await transcriber.transcribe(measured(file), transcriber.language(fields.get("language")), urgency)
+    headers = server.audio_headers(heard / RATE)
+    if form == "json":
+        return web.json_response({"text": text}, headers=headers)
+    return web.Response(text=text, headers=headers)
 
 
 async def realtime(request: web.Request) -> web.StreamResponse:

@@ -53,13 +53,16 @@ class Speaker(Struct, frozen=True):
         voice = voices.find(self.voices, name.strip())
 
         urgency = Urgency.SHORT if len(ask.input) <= SHORT_CHARACTERS else Urgency.LONG
+        spoken = 0
         with replies.spool() as file:
             with formats.encoder(file, form, self.engine.rate, ask.speed or 1) as encoder:
                 for piece in pieces:
                     samples = await request.app[server.WORKER].run(urgency, self.speak, piece, voice)
+                    spoken += len(samples)
                     await _uninterrupted(partial(encoder.write, samples))
                 await _uninterrupted(encoder.flush)
-            return await replies.send(request, file, form.content_type)
+            headers = server.audio_headers(spoken / self.engine.rate / (ask.speed or 1))
+            return await replies.send(request, file, form.content_type, headers)
 
     def speak(self, text: str, voice: Path | None) -> Samples:
         waveform = self.engine.speak(text, voice)

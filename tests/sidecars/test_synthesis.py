@@ -53,6 +53,11 @@ def test_speech_is_a_plain_wav_by_default(tts):
     assert post(tts, response_format="pcm").content == reply.content[44:]
 
 
+@pytest.mark.parametrize(("speed", "seconds"), [(1, "2.000"), (2, "1.000")])
+def test_a_reply_says_how_long_it_plays(tts, speed, seconds):
+    assert post(tts, response_format="mp3", speed=speed).headers["X-Lobes-Audio-Seconds"] == seconds
+
+
 # Opus has no rate of its own: every decoder gives 48 kHz.
 @pytest.mark.parametrize(
     ("form", "content_type", "codec", "rate"),

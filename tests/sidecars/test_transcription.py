@@ -20,6 +20,11 @@ def post(stt, data, **fields):
     return stt.http.post("/v1/audio/transcriptions", files={"file": ("blob", data)}, data=fields)
 
 
+@pytest.mark.parametrize("form", ["json", "text"])
+def test_a_reply_says_how_much_was_heard(stt, form):
+    assert post(stt, WAV, response_format=form).headers["X-Lobes-Audio-Seconds"] == f"{len(SPEECH) / 16000:.3f}"
+
+
 def assert_heard(stt, samples):
     """Lossy codecs pad and shift the audio a little, so this compares its length and its best alignment."""
     heard = stt.engine.heard
