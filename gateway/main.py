@@ -45,8 +45,10 @@ class Runner:
             stack.callback(asyncio.create_task(self._watch()).cancel)
             loop.add_signal_handler(signal.SIGTERM, self._on_signal)
             loop.add_signal_handler(signal.SIGINT, self._on_interrupt)
-            # Else the first callers would be told that nothing is ready.
-            await gateway.probes.first_round(seconds=1)
+            stack.push_async_callback(gateway.ledger.save)
+            stack.callback(asyncio.create_task(gateway.ledger.keep_saving()).cancel)
+            # Else the first callers would be told that nothing is ready, and would have the day's tokens anew.
+            await asyncio.gather(gateway.probes.first_round(seconds=1), gateway.ledger.save(within=1))
             if self.leaving.is_set():
                 return
             if handover:
@@ -68,9 +70,14 @@ class Runner:
         stack.callback(asyncio.create_task(offering).cancel)
 
     async def _watch(self) -> None:
+        checked = self.gateway.folder.config
         while True:
             await asyncio.sleep(WATCH_INTERVAL)
             self.gateway.refresh()
+            if checked is not self.gateway.folder.config:
+                checked = self.gateway.folder.config
+                for call in self.server.calls:
+                    call.recheck()
 
     async def _in_flight(self) -> dict[str, int]:
         # The count is final only if this gateway has seen the marks that its successor has.
@@ -126,6 +133,7 @@ class Runner:
             await asyncio.sleep(0.02)
             server.connections.close_idle()
         server.connections.abort()
+        await asyncio.sleep(0.1)  # for those calls to record what they used
 
 
 def main() -> None:

@@ -18,6 +18,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gateway.usage.rows import Used
+
 LABELS = ("role", "outcome", "place", "key")
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 BACKLOG = 10_000  # lines
@@ -47,6 +49,7 @@ class Metrics(Collector):
         self.in_flight: Counter[tuple[str, str, str]] = Counter()  # by role, place and key
         self.loads: Counter[str] = Counter()  # by on-demand lane
         self.waits: defaultdict[tuple[str, ...], Times] = defaultdict(Times)  # likewise
+        self.used: defaultdict[tuple[str, str], Used] = defaultdict(Used)  # by role and key
 
     def exposition(self) -> bytes:
         return generate_latest(self)
@@ -69,7 +72,19 @@ class Metrics(Collector):
             loads.add_metric((lane,), count)
         yield loads
         yield _histogram("lobes_lane_wait_seconds", "Of requests, for an on-demand lane.", self.waits, ("lane",))
+        yield from self._usage()
         yield CounterMetricFamily("lobes_log_lines_dropped", "The log was full or closed.", sum(_dropped.values()))
+
+    def _usage(self) -> Iterator[Metric]:
+        tokens = CounterMetricFamily("lobes_tokens", "Of requests that entered here.", labels=("role", "key", "kind"))
+        audio = CounterMetricFamily("lobes_audio_seconds", "Heard or spoken for them.", labels=("role", "key"))
+        for labels, used in self.used.items():
+            counts = {"input": used.input_tokens, "cached": used.cached_tokens, "output": used.output_tokens}
+            for kind, count in counts.items():
+                tokens.add_metric((*labels, kind), count)
+            if used.audio_seconds:
+                audio.add_metric(labels, used.audio_seconds)
+        yield from (tokens, audio)
 
 
 def _histogram(name: str, meaning: str, series: dict[tuple[str, ...], Times], by: tuple[str, ...] = LABELS) -> Metric:

@@ -29,6 +29,7 @@ COMMANDS = {
     "models": "capabilities",
     "status": "status",
     "whoami": "status",
+    "usage": "usage",
     "logs": "logs",
     "doctor": "doctor",
     "measure": "measure",

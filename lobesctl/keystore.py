@@ -11,8 +11,6 @@ from contract import stored
 from contract.keys import Store
 from lobesctl.errors import Failure
 
-DEFAULT_CLIENT = "default"
-
 
 def new_key() -> str:
     return f"lobes-{secrets.token_urlsafe(32)}"

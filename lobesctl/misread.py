@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 SECRET_NAME = re.compile(r"_(keys?|token)\b", re.IGNORECASE)
+LIMIT_NAME = re.compile(r"_keys\..+\.(concurrent|\w+[_-]per[_-]\w+)$", re.IGNORECASE)  # of a client key
 NUMBER = re.compile(r"(?<![\w.:/\"'-])[-+]?\d[\w:]*(?![\w.\"'])")
 
 
@@ -27,7 +28,7 @@ def _numeric_keys(variables: Mapping[str, Any], prefix: str) -> Iterator[tuple[s
         where = f"{prefix}{name}"
         if isinstance(value, Mapping):
             yield from _numeric_keys(value, f"{where}.")
-        elif type(value) is int and SECRET_NAME.search(where):
+        elif type(value) is int and SECRET_NAME.search(where) and not LIMIT_NAME.search(where):
             yield where, value
 
 

@@ -15,7 +15,6 @@ from contract.release import SERVICE_FILES
 from contract.stored import dump
 from lobesctl.errors import Refusal
 from lobesctl.fleet import Fleet
-from lobesctl.keystore import DEFAULT_CLIENT
 from lobesctl.planner import HostPlan
 from lobesctl.planner.network import is_example
 from lobesctl.planner.services import base_image
@@ -107,11 +106,10 @@ def _generated(fleet: Fleet, host: HostPlan, keys: Keys) -> Variables:
     def of_host(name: str) -> list[str]:
         return _fingerprints(fleet.store.hosts[name]) if fleet.plan.hosts[name].generates_key else []
 
-    shares_default = host.generates_key and DEFAULT_CLIENT not in host.settings.client_keys
     return {
         "own": of_host(host.name),
         "peers": {peer: of_host(peer) for peer in keys.peers},
-        "clients": {DEFAULT_CLIENT: _fingerprints(fleet.store.clients[DEFAULT_CLIENT])} if shares_default else {},
+        "clients": {name: _fingerprints(fleet.store.clients[name]) for name in fleet.generated_clients(host.name)},
     }
 
 

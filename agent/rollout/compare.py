@@ -136,7 +136,7 @@ def _offered(catalog: Catalog | None) -> Json:
 def _conflicts(held: Keys, generated: Json) -> list[str]:
     """The generated keys that the host holds and this controller does not know."""
     holding = {"its own key": next(iter(held.own), None)}
-    holding |= {f"the client key '{name}'": key for name, key in held.clients.items()}
+    holding |= {f"the client key '{name}'": key for name, key in held.every_client.items()}
     holding |= {f"the key of {name}": key for name, key in held.peers.items()}
     known = {"its own key": generated["own"]}
     known |= {f"the client key '{name}'": keys for name, keys in generated["clients"].items()}

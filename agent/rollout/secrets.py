@@ -8,10 +8,8 @@ from dataclasses import replace
 from agent.deployment import Deployment
 from agent.files import CATALOG, ENV, INCOMING, KEYS, LANE_KEYS, SECRETS, UNDO, read, write
 from contract.catalog import Catalog
-from contract.keys import Keys
+from contract.keys import REPLACED, Keys
 from contract.stored import dump
-
-REPLACED = " (replaced)"
 
 
 def staged(deployment: Deployment) -> Keys:
@@ -49,10 +47,19 @@ def in_transit(deployment: Deployment, release: str, routed: bool) -> Keys:
     """Until a rollout ends, accept a replaced key too. Send a peer its new one only once every peer accepts it."""
     held, keys = deployment.keys(), staged(deployment)
     adopted = {name for name, lane in deployment.catalog(release).lanes.items() if lane.adopted}
-    clients = [(name.removesuffix(REPLACED), key) for name, key in held.clients.items()]
+    clients, limited = dict(keys.clients), dict(keys.limited)
+    for stored, key in held.every_client.items():
+        name = stored.removesuffix(REPLACED)
+        if name not in keys.every_client or key in keys.every_client.values():
+            continue
+        if limits := held.limited.get(stored) or keys.limited.get(name):
+            limited[name + REPLACED] = replace(limits, key=key)
+        else:
+            clients[name + REPLACED] = key
     return replace(
         keys,
-        clients=keys.clients | {name + REPLACED: key for name, key in clients if keys.clients.get(name, key) != key},
+        clients=clients,
+        limited=limited,
         own=tuple(dict.fromkeys([*keys.own, *held.own])) if keys.own else (),
         peers=held.peers | keys.peers if routed else keys.peers | held.peers,
         lanes={name: key for name, key in held.lanes.items() if name not in adopted} | keys.lanes,

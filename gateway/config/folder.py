@@ -11,6 +11,7 @@ from contract.keys import Keys
 from contract.state import Marks, State, in_force
 from gateway.config.table import Table
 from gateway.errors import Fatal
+from gateway.usage.callers import callers_by_key
 
 T = TypeVar("T")
 POSITIVE = ("max_body_mb", "max_buffered_mb", "connect_timeout", "read_timeout", "probe_interval")
@@ -30,8 +31,7 @@ class Config:
             self.table = Table(self.catalog, keys, self.marks)
         except ValueError as fault:
             raise Fatal(f"catalog.json has a bad lane url: {fault}. Render or deploy it again.") from None
-        # A dict compares two strings only once their secret-keyed hashes match, so its timing gives away no key.
-        self.callers = {key: name for name, key in keys.clients.items()} | dict.fromkeys(keys.own, "host")
+        self.callers = callers_by_key(keys, self.table)
         self.digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
@@ -89,6 +89,6 @@ def _check(catalog: Catalog, keys: Keys) -> None:
             raise Fatal(f"catalog.json: lobes_gateway.{name} must be above 0.")
     if strays := [name for name, route in catalog.routes.items() if not route.peers]:
         raise Fatal(f"catalog.json: the route {strays[0]!r} needs a peer. Render or deploy it again.")
-    every = (*keys.own, *keys.clients.values(), *keys.peers.values(), *keys.lanes.values())
+    every = (*keys.own, *keys.every_client.values(), *keys.peers.values(), *keys.lanes.values())
     if not all(key and key == key.strip() and key.isprintable() for key in every):
         raise Fatal("keys.json: a key is empty, or has a line break or outer spaces. Mend it in the inventory.")

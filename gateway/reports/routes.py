@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from contract.catalog import Model, Task
 from gateway import __version__
 from gateway.config.folder import Config
 from gateway.config.table import Destination
-from gateway.errors import ApiError
+from gateway.errors import ApiError, bad_request
 from gateway.reports.capabilities import capabilities as build_capabilities
 from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status
 from gateway.server.access import dialled, is_admitted
@@ -20,6 +21,8 @@ from gateway.server.call import Call, json_reply
 from gateway.server.shared import Gateway
 from gateway.upstream.health import LaneHealth, LinkHealth, Monitor, Verdict
 from gateway.upstream.peers import PROBE_HEADER
+from gateway.usage.database import Unusable
+from gateway.usage.rows import Report
 
 PAGE = Path(__file__).parent.with_name("page")
 PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -52,7 +55,21 @@ async def health(call: Call) -> web.Response:
     return json_reply({"status": "ok", "version": __version__})
 
 
+async def usage(call: Call) -> web.Response:
+    given, ledger = call.request.query.get("since"), call.gateway.ledger
+    try:
+        rows = await ledger.rows(date.fromisoformat(given).isoformat() if given else "")
+    except ValueError:
+        raise bad_request("`since` must be a day, as in 2027-01-31.") from None
+    except Unusable as fault:
+        message = f"The usage of {call.config.catalog.host} cannot be read: {fault}. See `lobesctl logs gateway`."
+        raise ApiError(503, "usage_unavailable", message, {"Retry-After": "5"}) from None
+    return json_reply(Report(data=[row for row in rows if call.caller.sees_all or row.key == call.key]))
+
+
 async def metrics(call: Call) -> web.Response:
+    if call.caller.limits:
+        raise ApiError(403, "route_not_allowed", "The metrics tell of every key. GET /usage tells of this one.")
     return web.Response(
         body=call.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4", charset="utf-8"
     )
@@ -86,10 +103,12 @@ async def model(call: Call) -> web.Response:
 async def supported(call: Call) -> web.Response:
     table = call.config.table
     loaded = {destination.model.id for destination in table.destinations.values() if _ready_here(call, destination)}
+    own = {each.model.id for name, each in table.destinations.items() if each.served and call.caller.may_use(name)}
     default = table.default_id
     data = [
         {"id": known.id, "task": known.task, "loaded": known.id in loaded, "default": known.id == default}
         for known in table.catalog.models
+        if call.caller.lanes is None or known.id in own
     ]
     return json_reply({"object": "lobes.supported_models", "default_model": default, "data": data})
 
@@ -98,7 +117,8 @@ async def status(call: Call) -> web.Response:
     gateway = call.gateway
     in_flight = await gateway.in_flight()
     config = gateway.folder.config  # the one that the monitor follows, even if it changed during that wait
-    backends = tuple(_backends(config, gateway, in_flight))
+    backends = tuple(each for each in _backends(config, gateway, in_flight) if call.caller.may_use(each.lane))
+    links = () if PROBE_HEADER in call.request.headers else _links(config, gateway.monitor)
     running = sum(backend.metrics.running if backend.metrics else backend.in_flight for backend in backends)
     return json_reply(
         Status(
@@ -107,10 +127,12 @@ async def status(call: Call) -> web.Response:
             default_model=config.table.default_id,
             busy=Busy(running=running, waiting=sum(each.metrics.waiting for each in backends if each.metrics)),
             backends=backends,
-            peers=() if PROBE_HEADER in call.request.headers else tuple(_links(config, gateway.monitor)),
+            peers=tuple(link for link in links if call.caller.may_use(link.role)),
             pressure=gateway.monitor.pressure(config.settings),
             config=ConfigState(files=config.digests, error=gateway.folder.error),
-            token_id_keys=tuple(sorted(gateway.token_id_keys)),
+            token_id_keys=tuple(
+                sorted(gateway.token_id_keys & {call.key} if call.caller.limits else gateway.token_id_keys)
+            ),
         )
     )
 
@@ -150,7 +172,8 @@ def _why_not_ready(call: Call, destination: Destination, *, trusted: bool) -> st
 def _listing(call: Call, style: str) -> dict[str, Listed]:
     table = call.config.table
     tasks = ("generate",) if style == "chat" else ("generate", "embed", "rerank")
-    ready = {name: [*_ready_models(call, each)] for name, each in table.destinations.items() if each.task in tasks}
+    usable = (each for each in table.destinations.values() if each.task in tasks and call.caller.may_use(each.name))
+    ready = {each.name: [*_ready_models(call, each)] for each in usable}
     names = {name: name for name in ready}
     if style == "chat":
         names |= {alias: table.aliases[alias.lower()] for alias in table.catalog.settings.aliases}

@@ -182,6 +182,8 @@ class Search:
             self._shed = target
             raise AttemptFailed("it is under pressure", passing=True, engines=0)
         aim(call, target)
+        if call.meter:
+            call.meter.target = target
         self.engines += 1
         self.stop_waiting()  # nothing is awaited before it counts as open, so the keeper never finds the lane unused
         try:

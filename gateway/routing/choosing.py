@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from contract.catalog import Task
 from gateway.config.table import Target
 from gateway.routing.replicas import in_order
 from gateway.routing.resolve import Ask, Choice, renew, resolve
 from gateway.server.call import Call
 from gateway.server.payload import Payload
+from gateway.upstream.headers import NO_FALLBACK
 
 
 @dataclass(slots=True)
@@ -27,6 +30,8 @@ class Targets:
         config, choice, forwarded = folder.config, self.choice, call.marker is not None
         if config.table.destinations.get(choice.destination.name) is not choice.destination:
             choice = renew(config.table, choice, forwarded=forwarded)
+        if choice.twin and (not call.caller.may_use(choice.twin.name) or NO_FALLBACK in call.request.headers):
+            choice = structs.replace(choice, twin=None)
         for target in in_order(
             choice, call.gateway.monitor, self.conversation, forwarded=forwarded, override=call.override
         ):
@@ -48,7 +53,8 @@ class Only:
 
 
 def choose(call: Call, task: Task, payload: Payload | None = None) -> Choice:
-    ask = Ask(task, marker=call.marker) if payload is None else Ask(task, payload.model, call.marker, payload)
+    model, media = (None, ()) if payload is None else (payload.model, payload)
+    ask = Ask(task, model, call.marker, media, call.caller.lanes)
     choice = resolve(call.gateway.folder.config.table, ask)
     call.role = choice.destination.name
     return choice

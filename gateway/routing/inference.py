@@ -1,9 +1,12 @@
 """The routes that reach a lane. Each resolves the request, then relays the first answer."""
 
+from collections.abc import Mapping
+
 from aiohttp import web
 
 from contract.catalog import Task
 from gateway.config.table import Target
+from gateway.errors import bad_request
 from gateway.routing import stored, tokens
 from gateway.routing.attempts import AttemptFailed, first_answer
 from gateway.routing.choosing import choose, targets, tier_headers
@@ -12,6 +15,7 @@ from gateway.server.call import Call
 from gateway.server.intake import Intake
 from gateway.server.payload import Payload
 from gateway.upstream.relay import relay, request_headers, request_url
+from gateway.usage import asking
 
 
 async def by_model(task: Task, call: Call) -> web.StreamResponse:
@@ -24,16 +28,28 @@ async def by_model(task: Task, call: Call) -> web.StreamResponse:
         call.expect_stream()
     elif task == "embed":
         tokens.check_input(call, payload)
+    meter = call.start_meter()
+    if (limits := call.caller.limits) and (limits.concurrent or limits.tokens_per_day) and payload.wants_background:
+        raise bad_request("A background response would escape this key's limits. Leave out `background`.")
 
     def forget_body() -> None:
         """A stream may outlive its history by minutes."""
+        if meter:
+            meter.prompt_bytes = payload.text_size()
         payload.close()
         intake.close()
 
     async def attempt(target: Target) -> web.StreamResponse:
+        if meter and payload.wants_stream and call.request.path in asking.PATHS:
+            for options in asking.ways_to_ask(payload, meter):
+                if not asking.is_refusal(response := await send(target, target.fields | options)):
+                    return response
+        return await send(target, target.fields)
+
+    async def send(target: Target, fields: Mapping[str, object]) -> web.StreamResponse:
         url, headers = request_url(call, target), request_headers(call, target)
         headers["Content-Type"] = "application/json"
-        reply = await call.gateway.client.post(url, headers, payload.naming(target.model.id, target.fields), settings)
+        reply = await call.gateway.client.post(url, headers, payload.naming(target.model.id, fields), settings)
         added = tier_headers(call, choice, target) if task == "generate" else {}
         return await relay(call, target, reply, added, forget_body)
 
@@ -47,6 +63,7 @@ async def speech(call: Call) -> web.StreamResponse:
     settings, choice = call.config.settings, choose(call, "tts")
     intake = Intake(call.request, settings, call.share())
     body = await intake.whole()
+    call.start_meter()
 
     async def attempt(target: Target) -> web.StreamResponse:
         pieces = Payload(body).naming(target.model.id) if _has_own_model(call, target) else (body,)
@@ -60,6 +77,7 @@ async def transcription(call: Call) -> web.StreamResponse:
     settings, choice = call.config.settings, choose(call, "stt")
     intake = Intake(call.request, settings, call.share())
     intake.expect_upload()
+    call.start_meter()
 
     async def attempt(target: Target) -> web.StreamResponse:
         if not intake.replayable:

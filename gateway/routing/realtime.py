@@ -11,7 +11,6 @@ from gateway.config.table import Target
 from gateway.errors import ApiError
 from gateway.routing.attempts import first_answer, timed_out, who
 from gateway.routing.choosing import choose, targets
-from gateway.server.access import authenticate
 from gateway.server.buffers import MB
 from gateway.server.call import Call
 from gateway.upstream.client import Rejected
@@ -33,6 +32,8 @@ async def realtime(call: Call) -> web.StreamResponse:
         message = "/v1/realtime is a WebSocket. Connect with a WebSocket client, or POST to /v1/audio/transcriptions."
         raise ApiError(426, "upgrade_required", message, {"Upgrade": "websocket"})
 
+    meter = call.start_meter()
+
     async def attempt(target: Target) -> web.StreamResponse:
         url, headers = request_url(call, target), request_headers(call, target)
         try:
@@ -42,6 +43,8 @@ async def realtime(call: Call) -> web.StreamResponse:
         try:
             await call.begin(caller)
             call.mark_first_byte()
+            if meter:
+                meter.answered = True
             error = await Session(call, target, caller, lane).run()
         finally:
             with suppress(TimeoutError):
@@ -82,16 +85,13 @@ class Session:
         return not self._refused
 
     async def _watch(self) -> None:
-        call, checked = self._call, self._call.config
+        call = self._call
         while True:
             await asyncio.sleep(WATCH_INTERVAL)
             if self._refused:
                 raise self._inward.refusal()
             if time.monotonic() - self._owed_since > call.config.settings.read_timeout:
                 raise timed_out(call, self._target)
-            if checked is not call.gateway.folder.config:
-                checked = call.gateway.folder.config
-                authenticate(call.request, checked)
 
     async def _send(self) -> None:
         with suppress(ConnectionError):
@@ -114,6 +114,8 @@ class Session:
                 self._owed_since = math.inf
                 if not self._outward.hold(len(message.data)):
                     raise self._outward.refusal()
+                if call.meter and message.type is WSMsgType.TEXT:
+                    call.meter.message(message.data)
                 await _pass_on(message, self._caller)
                 del message
                 self._outward.release()

@@ -1,12 +1,13 @@
 """Which role, lane or adapter a request is for: a pure function of the table and the request."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 
 from msgspec import Struct
 
 from contract.catalog import Task
 from gateway.config.table import CORTEX, FALLBACK, MINOR, SENSES, Destination, Table
 from gateway.errors import ApiError
+from gateway.usage.callers import check_lane
 
 TWINS = {CORTEX: FALLBACK, FALLBACK: CORTEX}
 
@@ -16,6 +17,7 @@ class Ask(Struct, frozen=True):
     model: str | None = None
     marker: str | None = None  # X-Lobes-Proxied: a peer has forwarded this request
     media: Container[str] = ()  # of image, video and audio
+    lanes: Collection[str] | None = None  # all that the caller's key may use
 
 
 class Choice(Struct, frozen=True):
@@ -36,6 +38,7 @@ def resolve(table: Table, ask: Ask) -> Choice:
         raise ApiError(400, "wrong_task", f"{name} does not answer on this path. Send its requests to {path}.")
     if may_climb and not destination.served:
         destination = _climb(table, destination, ask.media) or destination
+    check_lane(destination.name, ask.lanes)
     _check_served(table, destination.name, forwarded=ask.marker is not None)
     if ask.task == "generate" and "audio" not in destination.model.inputs and "audio" in ask.media:
         raise ApiError(

@@ -82,7 +82,7 @@ def _candidates(call: Call) -> Iterable[Target]:
     if call.marker is not None:
         return targets(call, choose(call, "generate"))
     destinations = call.gateway.folder.config.table.destinations.values()
-    generating = (each for each in destinations if each.task == "generate")
+    generating = (each for each in destinations if each.task == "generate" and call.caller.may_use(each.name))
     return [target for each in generating for target in (each.local, *each.replicas) if target]
 
 

@@ -13,13 +13,15 @@ from contract.catalog import Catalog
 from gateway.config.folder import Config
 from gateway.config.table import is_loopback
 from gateway.errors import ApiError
+from gateway.usage.callers import ANYONE, Caller
 
 HOST = re.compile(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:\d{1,5})?", re.ASCII)
-EXPOSED = "Retry-After, X-Request-Id, X-Lobes-Tier, X-Lobes-Tier-Reason, X-Lobes-Proxied-By"
+EXPOSED = "Retry-After, X-Request-Id, X-Lobes-Tier, X-Lobes-Tier-Reason, X-Lobes-Proxied-By, " + ", ".join(
+    f"x-ratelimit-{figure}-{unit}" for figure in ("limit", "remaining", "reset") for unit in ("requests", "tokens")
+)
 
 
-def authenticate(request: web.BaseRequest, config: Config) -> str:
-    """Return the name of the caller's key."""
+def authenticate(request: web.BaseRequest, config: Config) -> Caller:
     if not config.callers:
         if _is_foreign(host := request.headers.get("Host", ""), config):
             message = (
@@ -27,11 +29,11 @@ def authenticate(request: web.BaseRequest, config: Config) -> str:
                 "List it in lobes_gateway.allowed_hosts, or set lobes_api_key."
             )
             raise ApiError(403, "host_not_allowed", message)
-        return "none"
+        return ANYONE
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    name = config.callers.get(token.strip()) if scheme.lower() == "bearer" else None
-    if name := name or config.callers.get(request.headers.get("X-Api-Key", "")):
-        return name
+    caller = config.callers.get(token.strip()) if scheme.lower() == "bearer" else None
+    if caller := caller or config.callers.get(request.headers.get("X-Api-Key", "")):
+        return caller
     message = "Send this gateway's key as `Authorization: Bearer KEY` or `x-api-key`. `lobesctl keys show` prints it."
     raise ApiError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
 

@@ -23,7 +23,7 @@ class Endpoint(Struct, frozen=True):
     method: str
     handler: Callable[[Call], Awaitable[web.StreamResponse]]
     keyed: bool = True
-    counted: bool = False  # in the metrics
+    counted: bool = False  # in the metrics, and against a key's limits
 
 
 generate = Endpoint("POST", partial(inference.by_model, "generate"), counted=True)
@@ -47,6 +47,7 @@ ROUTES = {
     "/v1/models/supported": Endpoint("GET", reports.supported),
     "/status": Endpoint("GET", reports.status),
     "/metrics": Endpoint("GET", reports.metrics),
+    "/usage": Endpoint("GET", reports.usage),
     "/health": Endpoint("GET", reports.health, keyed=False),
     "/capabilities": Endpoint("GET", reports.capabilities, keyed=False),
     **dict.fromkeys(reports.PAGE_FILES, Endpoint("GET", reports.page, keyed=False)),
@@ -119,7 +120,7 @@ def _dispatch(call: Call, route: Endpoint | None) -> Awaitable[web.StreamRespons
         if request.method == "OPTIONS":
             return access.preflight(request)
     if route is None or route.keyed:
-        call.key = access.authenticate(request, call.config)
+        call.authenticate()
     if route is None:
         message = "No such route. An OpenAI client's base URL ends in /v1; GET /capabilities gives each role's path."
         raise ApiError(404, "not_found", message)
@@ -128,4 +129,9 @@ def _dispatch(call: Call, route: Endpoint | None) -> Awaitable[web.StreamRespons
             # Codex tries a WebSocket first, and falls back at once only on this status.
             raise ApiError(426, "upgrade_required", f"This route takes no WebSocket. Send a plain {route.method}.")
         raise ApiError(405, "method_not_allowed", f"This route takes {route.method}.", {"Allow": route.method})
-    return route.handler(call)
+    return _within_limits(call, route) if route.counted and call.caller.limits else route.handler(call)
+
+
+async def _within_limits(call: Call, route: Endpoint) -> web.StreamResponse:
+    await call.admit()
+    return await route.handler(call)

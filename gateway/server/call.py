@@ -10,14 +10,19 @@ from aiohttp import WSCloseCode, web
 
 from gateway import telemetry
 from gateway.errors import ApiError
+from gateway.server import access
 from gateway.server.buffers import Share
 from gateway.server.connections import Connection
 from gateway.server.shared import Gateway
 from gateway.server.stream import EventStream
 from gateway.upstream.events import error_event
+from gateway.usage.callers import ANYONE, NOBODY
+from gateway.usage.limits import Allowance
+from gateway.usage.meter import Meter
 
 SANE_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
-CLOSE_CODES = {401: WSCloseCode.POLICY_VIOLATION, 503: WSCloseCode.TRY_AGAIN_LATER}
+CLOSE_CODES = {401: WSCloseCode.POLICY_VIOLATION, 403: WSCloseCode.POLICY_VIOLATION, 503: WSCloseCode.TRY_AGAIN_LATER}
+FLOOD_PAUSE = 1  # seconds, which no Retry-After is below
 
 
 class Call:
@@ -32,6 +37,8 @@ class Call:
         self.marker = request.headers.get("X-Lobes-Proxied")
         self.override = request.headers.get("X-Lobes-Override", "").lower() in ("true", "1", "yes")
         self.key = self.role = self.place = "none"
+        self.caller = NOBODY
+        self.meter: Meter | None = None
         self.peer: str | None = None
         self.outcome: str | None = None  # where the status alone would mislead
         self.first_byte: float | None = None
@@ -40,7 +47,50 @@ class Call:
         self.interruption: ApiError | None = None
         self._stream: EventStream | None = None
         self._shares: list[Share] = []
+        self._allowance: Allowance | None = None
         self._task = asyncio.current_task()
+
+    def authenticate(self) -> None:
+        self.caller = access.authenticate(self.request, self.config)
+        self.key = self.caller.name
+        if self.caller.limits:
+            self.marker, self.override = None, False
+
+    async def admit(self) -> None:
+        """Count the request against its key's limits, or refuse it, before any of its body is read."""
+        assert self.caller.limits
+        allowance, now = self.gateway.allowances[self.key], time.monotonic()
+        tokens = self.gateway.ledger.tokens_today(self.key)
+        try:
+            self.headers |= allowance.take(self.caller.limits, tokens, now, time.time())
+        except ApiError:
+            if allowance.floods(now):
+                await asyncio.sleep(FLOOD_PAUSE)
+            raise
+        self._allowance = allowance
+
+    def recheck(self) -> None:
+        """After a reload, end the call if its key has been revoked, or has lost its lane."""
+        # Rotating or adding a host's key must not cut a request, but a session would never end.
+        spared = (self.caller is ANYONE or self._from_peer) and not isinstance(self.response, web.WebSocketResponse)
+        if spared or self.caller is NOBODY:
+            return
+        try:
+            caller = access.authenticate(self.request, self.gateway.folder.config)
+            if self.role != "none":
+                caller.check(self.role)
+        except ApiError as refusal:
+            self.interrupt(refusal)
+
+    def start_meter(self) -> Meter | None:
+        """A request counts once, at the gateway where it entered the mesh."""
+        if not self._from_peer:
+            self.meter = Meter(self.request.path)
+        return self.meter
+
+    @property
+    def _from_peer(self) -> bool:
+        return self.marker is not None and self.caller.trusted
 
     @property
     def streaming(self) -> bool:
@@ -89,6 +139,8 @@ class Call:
             self._stream.stop()
         for share in self._shares:
             share.release()
+        if self._allowance:
+            self._allowance.open -= 1
         # Either would keep this call alive until a collection.
         self._stream = self._task = None
 
@@ -110,6 +162,10 @@ class Call:
             metrics.durations[labels].add(seconds)
             if self.first_byte is not None:
                 metrics.first_bytes[labels].add(self.first_byte)
+        if (meter := self.meter) and meter.target and (meter.answered or outcome == "hung_up"):
+            used, target = meter.used(), meter.target
+            self.gateway.ledger.add(self.key, target.name, target.model.id, used)
+            self.gateway.metrics.used[target.name, self.key].add(used)
         # Probes and the page poll all day, and would bury the rest.
         if counted or outcome != "ok" or "X-Request-Id" in request.headers:
             telemetry.log(

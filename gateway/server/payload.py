@@ -23,6 +23,7 @@ PART_TYPES = {
 }
 # Quotes inside a JSON string are escaped, so text that only speaks of such a part cannot match.
 PARTS = {kind: re.compile(rb'"type"\s*:\s*"(?:%b)"' % "|".join(types).encode()) for kind, types in PART_TYPES.items()}
+INLINE_FILES = (re.compile(rb';base64,[^"]*+'), re.compile(rb'"data": ?"[^"]*+'))
 TRUE = Raw(b"true")
 MASK = rb"\u0000" + secrets.token_hex(8).encode()
 
@@ -119,6 +120,16 @@ class Payload:
     @property
     def wants_stream(self) -> bool:
         return self.fields.get("stream") == TRUE
+
+    @property
+    def wants_background(self) -> bool:
+        return bytes(self.fields.get("background", b"null")) not in (b"null", b"false")
+
+    def text_size(self) -> int:
+        """In bytes, without images and other files."""
+        patterns = INLINE_FILES if _strstr(self._data, b"base64") else ()
+        files = sum(found.end() - found.start() for pattern in patterns for found in pattern.finditer(self._data))
+        return max(len(self._data) - files, 0)
 
     def conversation(self) -> int:
         """A number that stays the same as a conversation grows: that of its start, up to the first user message."""

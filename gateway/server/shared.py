@@ -1,6 +1,7 @@
 """What all the requests of one gateway process share."""
 
 import time
+from collections import defaultdict
 
 from gateway import telemetry
 from gateway.config.folder import Folder
@@ -10,6 +11,10 @@ from gateway.upstream.client import Client
 from gateway.upstream.health import Monitor
 from gateway.upstream.probes import Probes
 from gateway.upstream.wants import Wants
+from gateway.usage.ledger import Ledger
+from gateway.usage.limits import Allowance
+
+USAGE = "run/usage.db"  # beside the config folder, which the gateway may not write to
 
 
 class Gateway:
@@ -20,6 +25,8 @@ class Gateway:
         self.metrics = telemetry.Metrics()
         self.probes = Probes(self.client, self.monitor)
         self.wants = Wants(folder.path, self.refresh)
+        self.ledger = Ledger(folder.path.parent / USAGE)
+        self.allowances: defaultdict[str, Allowance] = defaultdict(Allowance)  # by the name of a limited key
         self.predecessor: Predecessor | None = None
         self.draining = False
         self.token_id_keys: set[str] = set()  # the names of those that have sent token ids to be embedded

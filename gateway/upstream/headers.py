@@ -16,6 +16,9 @@ NOT_FORWARDED = NEVER | {
     *("authorization", "x-api-key", "api-key", "cookie"),
     *("host", "origin", "expect", "accept-encoding", "forwarded", "x-lobes-proxied"),
 }
+# A peer takes whatever this gateway sends as coming from a trusted caller.
+NOT_FORWARDED_IF_LIMITED = NOT_FORWARDED | {"x-lobes-override"}
+NO_FALLBACK = "X-Lobes-No-Fallback"  # on a forward: the caller's key may not use the lane that would stand in
 # Cookies, whatever may hold a lane's address, and what this gateway says for itself.
 NOT_RETURNED = NEVER | {
     *("set-cookie", "location", "content-location", "link", "alt-svc", "refresh"),

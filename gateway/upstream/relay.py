@@ -10,6 +10,7 @@ from multidict import CIMultiDict
 from gateway.config.table import Target
 from gateway.errors import ApiError
 from gateway.routing.attempts import AttemptFailed, judge, timed_out, who
+from gateway.routing.resolve import TWINS
 from gateway.server.buffers import MB
 from gateway.server.call import Call
 from gateway.upstream import headers
@@ -24,7 +25,11 @@ MAX_HELD = 16 * MB  # of a reply that states no length, so that it can be given 
 
 
 def request_headers(call: Call, target: Target) -> CIMultiDict[str]:
-    sent = headers.without(call.request.headers, headers.NOT_FORWARDED)
+    caller = call.caller
+    dropped = headers.NOT_FORWARDED_IF_LIMITED if caller.limits else headers.NOT_FORWARDED
+    sent = headers.without(call.request.headers, dropped)
+    if target.host and not caller.may_use(TWINS.get(target.name, target.name)):
+        sent[headers.NO_FALLBACK] = "true"
     sent.update(target.headers)
     sent["X-Request-Id"], sent["Accept-Encoding"] = call.id, "identity"
     return sent
@@ -74,7 +79,7 @@ async def _body(
     """A short reply is held whole, so that one which breaks off can be tried elsewhere. A long one is piped."""
     chunks: list[bytes] = []
     size, most = 0, 0 if (reply.content_length or 0) > MB else MAX_HELD
-    share = call.share()
+    share, meter = call.share(), call.meter if reply.status < 300 else None
     while chunk := await reply.read_some():
         call.heard += 1
         chunks.append(chunk)
@@ -83,13 +88,20 @@ async def _body(
             break
     # A caller that has had the 200 of a stream will get an error event in any case.
     if not chunk or call.streaming:
-        return whole(call, target, reply.status, returned, b"".join(chunks))
+        body = b"".join(chunks)
+        if meter:
+            meter.whole(reply.headers, body)
+        return whole(call, target, reply.status, returned, body)
     judge(call, target, reply.status, chunks[0])
     response = web.StreamResponse(status=reply.status, headers=returned)
     response.content_length = reply.content_length
     await call.begin(response)
     call.mark_first_byte()
     committed()
+    if meter:
+        meter.begin(reply.headers)
+        for held in chunks:
+            meter.piece(held)
     while chunks:
         await response.write(chunks.pop(0))
     share.release()
@@ -101,6 +113,8 @@ async def _body(
         if not chunk:
             return response
         call.heard += 1
+        if meter:
+            meter.piece(chunk)
         await response.write(chunk)
 
 
@@ -113,7 +127,7 @@ async def _events(
     # A caller that has gone must not count against the lane. aiohttp cancels its request.
     with suppress(ConnectionError):
         await stream.open(returned)
-    response, alive, held = stream.response, False, 0
+    response, meter, alive, held = stream.response, call.meter, False, 0
     assert response is not None
     while True:
         try:
@@ -126,7 +140,8 @@ async def _events(
             return await call.fail(_broken(call, target, fault))
         if not chunk:
             call.response = response
-            return await stream.end(bytes(framer.pending))
+            last = bytes(framer.pending)
+            return await stream.end(meter.end(last) if meter else last)
 
         events = framer.feed(chunk)
         if framer.pending or held:
@@ -150,12 +165,16 @@ async def _events(
                 call.response = response
                 call.mark_first_byte()
                 committed()
+                if meter:
+                    meter.begin(reply.headers)
             # An engine sends its 200 before it has run anything, so this is how it fails every stream.
             if call.heard <= OPENING and ERROR_EVENT.search(events):
                 call.outcome = "server_error"
                 call.gateway.monitor.of(target).watch.erred()
             if ending:
                 ending.feed(events)
+            if meter and not (events := meter.events(events)):
+                continue
             await response.write(events)
         stream.written_at = time.monotonic()
 

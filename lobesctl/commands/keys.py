@@ -7,11 +7,10 @@ import click
 from msgspec.structs import replace
 
 from contract import stored
-from contract.keys import Keys
+from contract.keys import DEFAULT_CLIENT, Keys
 from lobesctl import keystore
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
-from lobesctl.keystore import DEFAULT_CLIENT
 from lobesctl.options import Run, Source, changes_hosts, reads_inventory
 from lobesctl.output import notice, say
 from lobesctl.runner import play
@@ -24,8 +23,9 @@ def keys() -> None:
 
 @keys.command()
 @click.argument("host", required=False)
+@click.option("--client", metavar="NAME", help="Print this key of lobes_client_keys.")
 @reads_inventory
-def show(host: str | None, source: Source) -> None:
+def show(host: str | None, client: str | None, source: Source) -> None:
     """Print the key to give to clients, or HOST's own key."""
     fleet = load(source)
     if host and host not in fleet.plan.hosts:
@@ -34,7 +34,10 @@ def show(host: str | None, source: Source) -> None:
     keyed = [each.name for each in candidates if each.generates_key or each.settings.api_key]
     if not keyed:
         raise Failure(f"{candidates[0].name} asks for no key. Set lobes_api_key to give it one.")
-    key = next(iter(fleet.keys(host).own), None) if host else fleet.client_key(keyed[0])
+    if client:
+        key = _named_key(fleet, client, keyed)
+    else:
+        key = next(iter(fleet.keys(host).own), None) if host else fleet.client_key(keyed[0])
     if key is None:
         raise Failure("this controller has no key yet. Run `lobesctl deploy --apply`, or `lobesctl keys pull`.")
     say(key)
@@ -54,7 +57,7 @@ def pull(source: Source) -> None:
 
 
 @keys.command()
-@click.option("--client", type=click.Choice([DEFAULT_CLIENT]), help="Replace the shared client key too.")
+@click.option("--client", metavar="NAME", help="Replace this generated client key too: `default` is the shared one.")
 @changes_hosts
 def rotate(client: str | None, source: Source, run: Run) -> None:
     """Replace the generated keys of the hosts, without failing a request.
@@ -63,9 +66,11 @@ def rotate(client: str | None, source: Source, run: Run) -> None:
     """
     fleet = load(source)
     hosts = [name for name in fleet.generating if name in fleet.selected]
+    if client and client not in (generated := fleet.generated_clients()):
+        raise Failure(f"no generated client key is called '{client}'. {nearest(client, generated)}")
     if given := [host.name for host in fleet.hosts if host.settings.api_key]:
         notice(f"The inventory gives the key of {', '.join(given)}. To replace it, edit lobes_api_key and deploy.")
-    if not hosts:
+    if not hosts and not client:
         raise Failure("no host has a generated key to replace.")
 
     everywhere = replace(source, limit=None)
@@ -73,7 +78,7 @@ def rotate(client: str | None, source: Source, run: Run) -> None:
     unfinished = any(len(entry) > 1 for entry in (*fleet.store.hosts.values(), *fleet.store.clients.values()))
     if not unfinished and play("site", fleet, everywhere, replace(run, apply=False)).changed:
         raise Failure("the hosts differ from the inventory, as shown above. Run `lobesctl deploy --apply` first.")
-    what = f"the keys of {', '.join(hosts)}" + (f", and the client key '{client}'" if client else "")
+    what = _listed(hosts, [client] if client else [])
     if not run.apply:
         say(f"This would replace {what}. Add --apply to do it.")
         return
@@ -98,13 +103,32 @@ def _adopt(fleet: Fleet, held: dict[str, Keys]) -> None:
     found = {peer: [key] for holding in held.values() for peer, key in holding.peers.items()}
     found |= {name: list(holding.own) for name, holding in held.items() if holding.own}
     hosts = {name: found[name] for name in fleet.generating if name in found}
-    sharing = (name for name in fleet.generating if DEFAULT_CLIENT not in fleet.plan.hosts[name].settings.client_keys)
-    shared = [key for name in sharing if name in held and (key := held[name].clients.get(DEFAULT_CLIENT))]
-    if not hosts:
+    clients: dict[str, list[str]] = {}
+    for name in filter(held.__contains__, fleet.plan.hosts):
+        for client in fleet.generated_clients(name):
+            if (key := held[name].every_client.get(client)) and key not in clients.setdefault(client, []):
+                clients[client].append(key)
+    if not hosts and not clients:
         notice("No host that answered holds a generated key.")
         return
     with keystore.edit(fleet.inventory.folder) as store:
         store.hosts |= hosts
-        if shared:
-            store.clients[DEFAULT_CLIENT] = list(dict.fromkeys(shared))
-    say(f"Stored the keys of {', '.join(hosts)} in {keystore.path(fleet.inventory.folder)}.")
+        store.clients |= clients
+    named = [client for client in clients if client != DEFAULT_CLIENT or not hosts]
+    say(f"Stored {_listed(list(hosts), named)} in {keystore.path(fleet.inventory.folder)}.")
+
+
+def _named_key(fleet: Fleet, client: str, hosts: list[str]) -> str | None:
+    entries = {host: fleet.clients(host) for host in hosts}
+    if not (holders := [host for host in hosts if client in entries[host]]):
+        names = {name for each in entries.values() for name in each}
+        raise Failure(f"lobes_client_keys has no '{client}'. {nearest(client, names)}")
+    found = {fleet.keys(host).every_client.get(client) for host in holders}
+    if len(found) > 1:
+        raise Failure(f"'{client}' differs between {', '.join(holders)}. Name one: `keys show HOST --client {client}`.")
+    return found.pop()
+
+
+def _listed(hosts: list[str], clients: list[str]) -> str:
+    parts = [f"the keys of {', '.join(hosts)}"] if hosts else []
+    return ", and ".join([*parts, *(f"the client key '{client}'" for client in clients)])

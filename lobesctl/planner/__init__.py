@@ -10,6 +10,7 @@ from contract.catalog import Catalog
 from lobesctl.errors import Refusal
 from lobesctl.planner.across import tie
 from lobesctl.planner.catalog import CatalogPlanner
+from lobesctl.planner.clients import client_problems
 from lobesctl.planner.host import Host, plan_host
 from lobesctl.planner.mesh import Mesh
 from lobesctl.planner.network import dialled
@@ -52,6 +53,7 @@ def plan(inventory: Mapping[str, Mapping[str, Any]], registry: Registry) -> Plan
     for host in hosts:
         problems[host.name] += mesh.clashes(host)
         plans[host.name] = HostPlan(**asdict(host), catalog=CatalogPlanner(host, mesh, problems[host.name]).plan())
+        problems[host.name] += client_problems(host.settings, plans[host.name].catalog)
     if any(problems.values()):
         raise Refusal([f"{name}: {problem}" for name, found in problems.items() for problem in dict.fromkeys(found)])
     return Plan(hosts=plans, warnings=warnings(inventory, mesh, registry))

@@ -61,7 +61,8 @@ class _Reader:
                 return self.read(value, kind.type, where, kind.extra or {})
             case inspect.UnionType():
                 *first, last = (member for member in kind.types if not isinstance(member, inspect.NoneType))
-                for member in first:
+                # A key such as "{1f3a}" is text, though it would parse as a mapping.
+                for member in () if isinstance(value, str) and isinstance(last, inspect.Metadata) else first:
                     with suppress(_Unfit):
                         return self.read(value, member, where)
                 return self.read(value, last, where)

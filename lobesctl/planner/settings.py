@@ -46,6 +46,20 @@ class Fabric(Struct, frozen=True, kw_only=True):
     interface: str = ""
 
 
+class ClientKey(Struct, frozen=True, kw_only=True):
+    """An entry of `lobes_client_keys`. One without a `key` gets a generated one."""
+
+    key: Secret | None = None
+    lanes: tuple[str, ...] | None = None
+    concurrent: Annotated[int, Meta(ge=1)] | None = None
+    requests_per_minute: Annotated[int, Meta(ge=1)] | None = None
+    tokens_per_day: Annotated[int, Meta(ge=1)] | None = None
+
+    @property
+    def is_limited(self) -> bool:
+        return self != ClientKey(key=self.key)
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """Those that default to None here are filled in by the planner, if they apply."""
 
@@ -71,7 +85,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     auth: bool = True
     api_key: Secret | None = None
-    client_keys: Annotated[dict[str, Secret], SECRET] = {}
+    client_keys: Annotated[dict[str, ClientKey | Secret], SECRET] = {}
 
     runtime: Literal["docker", "native"]
     programs: dict[str, str] = {}
@@ -99,6 +113,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def tunnel(self) -> bool:
         return bool(self.tunnel_token or self.tunnel_hostname)
+
+    @property
+    def clients(self) -> dict[str, ClientKey]:
+        return {name: ClientKey(key=each) if isinstance(each, str) else each for name, each in self.client_keys.items()}
 
 
 def is_ours(variable: str) -> bool:

@@ -63,7 +63,14 @@ def test_every_version_has_its_sample(name):
 @pytest.mark.parametrize("name", KINDS)
 def test_what_is_written_today_is_the_newest_sample(name):
     version = f"v{newest(name)}"
-    assert json.loads(stored.dump(opened(version, name))) == json.loads((HERE / version / name).read_text())
+    sample = json.loads((HERE / version / name).read_text())
+    added = {"limited": {}} if KINDS[name] is Keys else {}  # under version 1, which the first release must still open
+    assert json.loads(stored.dump(opened(version, name))) == sample | added
+
+
+def test_limited_keys_are_written_as_their_sample():
+    sample = (HERE / "v1/limited/keys.json").read_bytes()
+    assert stored.dump(stored.load(Keys, sample)) == sample
 
 
 @pytest.mark.parametrize("path", ["config/catalog.json", "release.json"])

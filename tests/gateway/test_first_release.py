@@ -47,8 +47,9 @@ def running(tmp_path_factory):
         host.vars |= {"lobes_proxy": True, "lobes_api_key": f"{host.name}-key"}
     old.source, old.inventory = (
         first_release.unpack(tmp_path_factory.mktemp("first")),
-        {"old": old.vars, "new": new.vars},
+        {"old": dict(old.vars), "new": new.vars},
     )
+    old.vars["lobes_client_keys"] = {"laptop": "laptop-key", "guest": {"key": "guest-key", "concurrent": 1}}
     with Mesh(tmp_path_factory.mktemp("mesh"), old, new) as mesh:
         assert "reason" not in old.backends()["cortex"], "it is today's gateway that runs"
         yield mesh
@@ -63,6 +64,13 @@ def test_a_chat_and_a_stream_cross(mesh, door, peer, role):
     assert (reply.speaker, reply.headers["X-Lobes-Proxied-By"]) == (f"{peer}/{role}", mesh[peer].origin)
     streamed = mesh[door].post(CHAT, chat_body(role, stream=True)).body
     assert f"{peer}/{role}".encode() in streamed and streamed.endswith(b"data: [DONE]\n\n")
+
+
+def test_after_a_rollback_a_limited_key_is_refused_and_never_unlimited(mesh):
+    replies = (
+        mesh["old"].chat("cortex", headers={"X-Api-Key": key}, keyed=False) for key in ("laptop-key", "guest-key")
+    )
+    assert [reply.status for reply in replies] == [200, 401]
 
 
 def test_pooling_speech_and_a_named_lane_cross(mesh):

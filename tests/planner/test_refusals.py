@@ -26,6 +26,15 @@ def cortex(**lane):
         (host(None), "lobes_card is missing"),
         (host("sprak"), "lobes_card 'sprak' is unknown. Did you mean 'spark'?"),
         (host("thor", "thor-wroker"), "lobes_shape 'thor-wroker' is unknown. Did you mean 'thor-worker'?"),
+        (
+            host(client_keys={"a": {"lanes": "main, cortx"}}),
+            "a.lanes has 'cortx', which is no role, lane or adapter. Did",
+        ),
+        (host(client_keys={"a": {"concurrent": 0}}), "lobes_client_keys.a.concurrent must be a whole number of at"),
+        (host(client_keys={"a": {"tokens_a_day": 9}}), "Did you mean 'lobes_client_keys.a.tokens_per_day'?"),
+        (host(client_keys={"default": {"concurrent": 1}}), "lobes_client_keys.default cannot have limits"),
+        (host(api_key="k", client_keys={"a": {"key": "k", "lanes": []}}), "a has the same key as lobes_api_key"),
+        (host(client_keys={"a": "k k"}), "lobes_client_keys.a must be printable ASCII without spaces"),
         (host(audoi=True), "lobes_audoi is unknown. Did you mean 'lobes_audio'?"),
         (host(audio="maybe"), "lobes_audio must be true or false, not 'maybe'"),
         (host(lane_port="80x"), "lobes_lane_port must be a whole number from 1 to 65535"),
@@ -94,6 +103,7 @@ def test_every_error_of_every_host_is_reported_at_once():
         {"api_key": "hunter2 x"},
         {"client_keys": "hunter2"},
         {"client_keys": {"me": "hunter2é"}},
+        {"client_keys": {"me": {"key": "hunter2é"}}},
         {"hf_token": "hunter2$"},
     ],
 )

@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import base64
 import io
+import itertools
 import json
 import math
 import random
@@ -160,16 +161,21 @@ class Engine:
         head = {"id": "chatcmpl-1", "created": int(time.time()), "model": body["model"]}
         counted = usage(body, len(pieces))
 
+        options, sent = body.get("stream_options") or {}, itertools.count()
+
         def chunk(*choices, **more):
+            if choices and options.get("include_usage") and options.get("continuous_usage_stats"):
+                more["usage"] = usage(body, min(next(sent), len(pieces)))
             choices = [{"index": 0, "logprobs": None, "finish_reason": None} | choice for choice in choices]
             return event({**head, "object": kinds[1], "choices": choices, **more})
 
         whole = {**head, "object": kinds[0], "choices": [{"index": 0, **choice}], "usage": counted}
         if not body.get("stream"):
             return await self.generate(request, body, whole, b"", pieces, b"")
-        counts = chunk(usage=counted) if body.get("stream_options", {}).get("include_usage") else b""
+        opening, middle = chunk(first), [chunk(piece) for piece in pieces]
+        counts = chunk(usage=counted) if options.get("include_usage") else b""
         closing = chunk({**last, "finish_reason": choice["finish_reason"]}) + counts + b"data: [DONE]\n\n"
-        return await self.generate(request, body, whole, chunk(first), [chunk(piece) for piece in pieces], closing)
+        return await self.generate(request, body, whole, opening, middle, closing)
 
     async def chat(self, request, body):
         if not body["messages"]:

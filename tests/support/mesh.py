@@ -21,7 +21,7 @@ from dataclasses import replace
 import msgspec
 import yaml
 
-from contract.keys import Keys
+from contract.keys import Keys, LimitedKey
 from contract.state import Instance, State
 from tests.support.lane import Exchange, Lane
 from tests.support.planning import plan
@@ -200,9 +200,11 @@ class Mesh:
             host.config, host.log = self.folder / name / "config", self.folder / f"{name}.log"
             host.config.mkdir(parents=True, exist_ok=True)
             host.catalog = planned.catalog
+            clients = host.vars.get("lobes_client_keys", {})
             keys = Keys(
                 own=(host.key,) if host.key else (),
-                clients=host.vars.get("lobes_client_keys", {}),
+                clients={name: key for name, key in clients.items() if isinstance(key, str)},
+                limited={name: LimitedKey(**given) for name, given in clients.items() if isinstance(given, dict)},
                 peers={peer: self[peer].key for peer in planned.forwards_to if self[peer].key},
                 lanes={
                     lane: given["api_key"] for lane, given in host.vars["lobes_lanes"].items() if "api_key" in given

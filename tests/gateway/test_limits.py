@@ -1,0 +1,164 @@
+"""Keys with lanes and limits."""
+
+import json
+import threading
+from contextlib import closing
+
+import pytest
+
+from contract.keys import LimitedKey
+from gateway.errors import ApiError
+from gateway.usage.limits import DAY, Allowance
+from tests.support.mesh import CHAT, Host, chat_body, eventually
+
+KEYS = {
+    "laptop": "laptop-key",
+    "guest": {"key": "guest-key", "lanes": ["Coder"]},
+    "strict": {"key": "strict-key", "lanes": ["main", "tts"]},
+    "hasty": {"key": "hasty-key", "requests_per_minute": 2},
+    "single": {"key": "single-key", "concurrent": 1},
+    "thrifty": {"key": "thrifty-key", "tokens_per_day": 1},
+}
+PEERS_HEADERS = {"X-Lobes-Override": "true", "X-Lobes-Proxied": "primary", "X-Lobes-Engines-Left": "1"}
+
+
+def hosts():
+    coder = {"coder": {"model": "acme/coder"}}
+    lanes = {"cortex": {"served_name": "acme/big"}, "fallback": {"model": "acme/spare"}}
+    keyed = {"lobes_client_keys": KEYS}
+    return (
+        Host("back", "single-model", lanes, lobes_lanes=lanes, lobes_api_key="back-key", **keyed),
+        Host(
+            *("front", "gateway-only", coder),
+            gateway={"aliases": {"gpt-4": "cortex"}},
+            **{"lobes_lanes": coder, "lobes_proxy": True, "lobes_api_key": "front-key"} | keyed,
+        ),
+    )
+
+
+@pytest.fixture
+def front(mesh):
+    return mesh["front"]
+
+
+def key(name, more=None):
+    return {"Authorization": f"Bearer {name}-key", **(more or {})}
+
+
+def refusal(allowance, limits, now, tokens=0, epoch=0):
+    with pytest.raises(ApiError) as raised:
+        allowance.take(limits, tokens, now, epoch)
+    assert (raised.value.status, raised.value.code) == (429, "rate_limit_exceeded")
+    return raised.value.headers
+
+
+def test_the_minute_slides_and_refusals_take_nothing_from_it():
+    allowance, limits = Allowance(), LimitedKey(key="k", requests_per_minute=2)
+    assert [allowance.take(limits, 0, now, 0)["x-ratelimit-remaining-requests"] for now in (100, 130)] == ["1", "0"]
+    assert refusal(allowance, limits, 140.5) == {
+        "Retry-After": "20",
+        "x-ratelimit-limit-requests": "2",
+        "x-ratelimit-remaining-requests": "0",
+        "x-ratelimit-reset-requests": "50s",
+    }
+    assert refusal(allowance, LimitedKey(key="k", requests_per_minute=1), 150)["Retry-After"] == "40"
+    assert allowance.take(limits, 0, 160, 0)["x-ratelimit-reset-requests"] == "1m0s"
+    assert refusal(allowance, limits, 161)["Retry-After"] == "29"
+
+
+def test_spent_tokens_wait_for_the_next_utc_day():
+    limits, epoch = LimitedKey(key="k", tokens_per_day=100), 9 * DAY - 3723
+    assert Allowance().take(limits, 99, 0, epoch)["x-ratelimit-remaining-tokens"] == "1"
+    assert refusal(Allowance(), limits, 0, 100, epoch) == {
+        "Retry-After": "3723",
+        "x-ratelimit-limit-tokens": "100",
+        "x-ratelimit-remaining-tokens": "0",
+        "x-ratelimit-reset-tokens": "1h2m3s",
+    }
+
+
+def test_only_a_flood_of_refusals_is_slowed():
+    allowance = Allowance()
+    assert [allowance.floods(now) for now in (*[5.5] * 12, 6.5)] == [False] * 10 + [True, True, False]
+
+
+def test_a_key_reaches_only_its_lanes_by_whatever_name(mesh, front):
+    assert {front.chat(name, headers=key("guest")).speaker for name in ("coder", "acme/coder")} == {"front/coder"}
+    names = ("cortex", "MAIN", "primary", "acme/big", "gpt-4", "minor", "fallback", "senses", "unknown", None)
+    replies = [front.chat(name, headers=key("guest", more)) for name in names for more in ({}, PEERS_HEADERS)]
+    replies += [
+        front.post(path, {"input": "a"}, headers=key("guest")) for path in ("/v1/embeddings", "/v1/audio/speech")
+    ]
+    assert {reply.code for reply in replies} == {(403, "lane_not_allowed")}
+    assert mesh["back"]["cortex"].seen == mesh["back"]["fallback"].seen == []
+
+
+def test_other_lanes_are_not_listed(front):
+    def get(path):
+        return front.get(path, headers=key("guest"))
+
+    assert {entry["id"] for entry in get("/v1/models").json["data"]} == {"coder", "acme/coder"}
+    assert (get("/v1/models/coder").status, get("/v1/models/cortex").status) == (200, 404)
+    assert {entry["id"] for entry in get("/v1/models/supported").json["data"]} <= {"acme/coder"}
+    assert get("/status").json["peers"] == [] != front.get("/status").json["peers"]
+    assert get("/metrics").code == (403, "route_not_allowed")
+
+
+def test_a_fallback_lane_stands_in_only_for_a_key_that_may_use_it(mesh, door):
+    mesh["back"].mark(cortex="draining")
+    assert door.chat("cortex", headers=key("laptop")).speaker == "back/fallback"
+    assert door.chat("cortex", headers=key("strict")).code == (503, "backend_unavailable")
+
+
+def test_a_limited_key_gains_nothing_from_an_override_or_a_peers_headers(mesh, door):
+    mesh["back"].mark(cortex="verifying", fallback="draining")
+    assert door.chat("cortex", headers=key("laptop", {"X-Lobes-Override": "true"})).speaker == "back/cortex"
+    assert door.chat("cortex", headers=key("strict", PEERS_HEADERS)).code == (503, "backend_unavailable")
+
+
+def test_each_limit_holds_for_its_own_key_and_outlasts_a_reload(mesh, front):
+    first, second = (front.chat("coder", headers=key("hasty", PEERS_HEADERS)) for _ in range(2))
+    assert [reply.headers["x-ratelimit-remaining-requests"] for reply in (first, second)] == ["1", "0"]
+    front.mark()
+    assert front.chat("coder", headers=key("hasty")).code == (429, "rate_limit_exceeded")
+    assert front.get("/v1/models", headers=key("hasty")).status == 200
+
+    background = {"model": "coder", "input": "a", "background": True}
+    assert front.post("/v1/responses", background, headers=key("thrifty")).code == (400, "invalid_request")
+    assert [front.chat("cortex", headers=key("thrifty", PEERS_HEADERS)).status for _ in range(2)] == [200, 429]
+
+    mesh["back"]["cortex"].seen.clear()
+    mesh["back"]["cortex"].holds()
+    with closing(front.open("POST", CHAT, chat_body("cortex"), key("single"))):
+        eventually(lambda: mesh["back"]["cortex"].seen)
+        assert front.chat("coder", headers=key("single")).code == (429, "rate_limit_exceeded")
+        assert front.chat("coder", headers=key("laptop")).status == 200
+    eventually(lambda: front.chat("coder", headers=key("single")).status == 200)
+    assert front.post(CHAT, b"{", headers=key("single")).status == 400
+    assert front.chat("coder", headers=key("single")).status == 200
+
+
+def test_revoking_a_key_or_its_lane_ends_its_streams_and_no_other(mesh, front, lane):
+    first, done, go = b'data: {"a":1}\n\n', b"data: [DONE]\n\n", threading.Event()
+    lane.streams(first, go, done)
+    callers = [
+        front.open("POST", CHAT, chat_body("cortex", stream=True), key(n)) for n in ("laptop", "strict", "single")
+    ]
+    revoked, narrowed, kept = replies = [caller.getresponse() for caller in callers]
+    assert [reply.read(len(first)) for reply in replies] == [first] * 3
+    try:
+        # The peer's own key is rotated too, under the streams that it was sent with.
+        mesh["back"].vars["lobes_api_key"] = "rotated-key"
+        front.vars["lobes_client_keys"] = {"strict": KEYS["strict"] | {"lanes": ["coder"]}, "single": KEYS["single"]}
+        mesh.render()
+        eventually(lambda: mesh["back"].get("/status").status == 200)
+        errors = [json.loads(reply.read().rpartition(b"data: ")[2])["error"]["code"] for reply in (revoked, narrowed)]
+        assert errors == ["invalid_api_key", "lane_not_allowed"]
+        eventually(lambda: mesh["back"].backends()["cortex"]["in_flight"] == 1)
+        go.set()
+        assert kept.read().endswith(done)
+    finally:
+        front.vars["lobes_client_keys"] = KEYS
+        mesh.render()
+        for caller in callers:
+            caller.close()
