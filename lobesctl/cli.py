@@ -13,6 +13,8 @@ from lobesctl.errors import Failure, Refusal
 # Each command, in the order of --help, and its module in lobesctl.commands.
 COMMANDS = {
     "init": "init",
+    "fit": "fit",
+    "lock": "lock",
     "plan": "plan",
     "render": "render",
     "deploy": "deploy",

@@ -10,8 +10,10 @@ from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.utils.vars import transform_to_native_types
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lobesctl.errors import Failure, Refusal, nearest
+from lobesctl.locking import lockfile
 from lobesctl.misread import misread_keys
 from lobesctl.options import Source
 from lobesctl.planner.registry import Registry, shipped
@@ -47,7 +49,11 @@ class Inventory(Struct, frozen=True, kw_only=True):
 
     @property
     def registry(self) -> Registry:
-        return shipped()
+        return replace(shipped(), facts=lockfile.read(self.lock))
+
+    @property
+    def lock(self) -> Path:
+        return lockfile.beside(Path(self.sources[0]))
 
 
 def read(source: Source) -> Inventory:
@@ -122,6 +128,8 @@ def _remedy(error: AnsibleError, sources: Sequence[str]) -> str:
     if "no vault secrets" in str(error):  # Ansible keeps the words of Vault's error, but not its class
         return " Pass the Vault password with -J or --vault-password-file."
     for path in map(Path, sources):
+        if (path / lockfile.NAME).is_file():
+            return f"\nAnsible reads every file in {path}. Rename its {lockfile.NAME} to .{lockfile.NAME}."
         if path.is_file() and path.read_bytes().startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)):
             return f"\n{path.name} starts with a byte order mark, which Ansible may misread. Save it as plain UTF-8."
         if path.suffix not in YAML_SUFFIXES and any(suffix.lower() in YAML_SUFFIXES for suffix in path.suffixes):

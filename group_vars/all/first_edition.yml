@@ -10,6 +10,7 @@ shipped_first_edition:
     thor: {gpu: reservation}
   shapes:
     single-model: {cards: {generic: null}}
+    thor-muse: {cards: {blackwell: null}}
   models:
     Qwen/Qwen3.5-4B: {reasoning_parser: null, flags: {max-num-seqs: null}}
     mmangkad/Qwen3.6-27B-NVFP4: {reasoning_parser: null}

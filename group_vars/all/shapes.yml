@@ -34,6 +34,9 @@ shipped_shapes:
     lanes:
       muse: {context: 262144, gpu_memory_utilization: 0.55, measured_on: [thor]}
       <<: *pooling_and_speech
+    cards:
+      blackwell:
+        muse: {gpu_memory_utilization: 0.63}
   orin-lobe:
     measured_on: [orin]
     lanes:

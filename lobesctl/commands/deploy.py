@@ -6,8 +6,9 @@ import shlex
 import click
 
 from lobesctl.fleet import Fleet, load
+from lobesctl.locking.update import lock_models
 from lobesctl.options import Run, Source, changes_hosts
-from lobesctl.output import say
+from lobesctl.output import notice, say
 from lobesctl.runner import Outcome, play
 
 
@@ -15,7 +16,12 @@ from lobesctl.runner import Outcome, play
 @changes_hosts
 def deploy(source: Source, run: Run) -> None:
     """Bring the hosts to what the inventory says."""
-    fleet = load(source)
+    from lobesctl.inventory import read  # Ansible is slow to import, and --help does without it
+
+    inventory = read(source)
+    for failure in lock_models(inventory, asked=False).failures:
+        notice(f"warning: {failure} The deploy goes on without sizing it.")
+    fleet = Fleet(inventory)
     conclude(play("site", fleet, source, run), run)
     if run.apply:
         _show_how_to_call(fleet, source)

@@ -8,6 +8,8 @@ from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.registry import Budget, Card, ModelEntry, Registry, Shape, Slot
 from lobesctl.planner.settings import LaneSettings, Settings
 from lobesctl.planner.sizes import first, size
+from lobesctl.planner.sizing.derive import derive
+from lobesctl.planner.sizing.facts import Facts
 
 
 class LanePlanner:
@@ -33,7 +35,8 @@ class LanePlanner:
                 remedy = f"{nearest(name, self.registry.slots)} A lane of your own needs a model or a url."
                 self.problems.append(f"lobes_lanes names the unknown lane '{name}'. {remedy}")
             elif lane.enabled is not False:
-                task = lane.task or self.registry.models.get(lane.model or name, ModelEntry()).task
+                known = self.registry.models.get(lane.model or name) or self.registry.facts.get(lane.model or name)
+                task = lane.task or (known.task if known else "generate")
                 lanes[name] = self._lane(name, Slot(backend=name, task=task, model=name), lane)
         return lanes, tuple(switched_off)
 
@@ -78,11 +81,13 @@ class LanePlanner:
         image = given.image or adapter.image(self.settings, slot)
         program = self.settings.programs.get(engine_name)
         changes = (image, program, given.context, given.gpu_memory_utilization, given.adapters, given.engine)
+        named, sizable = name not in self.registry.slots, not (given.url or slot.speech)
+        follows_lock = sizable and (named or not listed or source in self.settings.models)
         lane = LanePlan(
             name=name,
             backend=slot.backend,
             task=slot.task,
-            named=name not in self.registry.slots,
+            named=named,
             engine=engine_name,
             gpu=gpu,
             source=source,
@@ -105,8 +110,24 @@ class LanePlanner:
             program=program,
             given=given,
             gpus=given.gpus or (0,),
+            follows_lock=follows_lock,
+            facts=self._facts(source, follows_lock, named) if sizable else None,
+            unified=self.card.unified or not gpu,
         )
-        return adapter.describe(lane)
+        return adapter.describe(derive(lane, adapter, self.card, self._own_budgets(name)))
+
+    def _facts(self, source: str, follows_lock: bool, named: bool) -> Facts | None:
+        """Shipped facts check a role's budget. They stand in for the lock only if they are whole."""
+        shipped = self.registry.model_facts.get(source)
+        if not follows_lock:
+            return shipped
+        return self.registry.facts.get(source) or (shipped if named and shipped and shipped.weights_bytes else None)
+
+    def _own_budgets(self, name: str) -> list[Budget]:
+        """Those of the user's own shape and card, which unlike shipped ones are meant for whatever model it names."""
+        own_shape, own_card = self.shape.name in self.settings.shapes, self.card.name in self.settings.cards
+        of_shape = [self.shape.cards.get(self.card.family, {}).get(name), self.shape.lanes.get(name)]
+        return list(filter(None, [*of_shape * own_shape, *[self.card.lanes.get(name)] * own_card]))
 
     def _budgets(self, name: str) -> tuple[list[Budget], bool]:
         """What the shape and the card say of a lane, the weightiest first, and whether it was measured on this card."""

@@ -16,6 +16,7 @@ from lobesctl.planner.objections import objections
 from lobesctl.planner.ports import first_lane_port, spare_ports, with_urls
 from lobesctl.planner.registry import Card, Registry, Shape
 from lobesctl.planner.settings import Settings, read_settings
+from lobesctl.planner.sizing.fitting import fitted
 
 T = TypeVar("T")
 
@@ -74,13 +75,13 @@ def plan_host(
     if card is None or shape is None:
         return None
 
-    card = _with_memory(card, settings)
+    card = with_memory(card, settings.memory_gib)
     drop_caches = card.unified if settings.drop_caches is None else settings.drop_caches
     settings = replace(settings, card=card.name, shape=shape.name, drop_caches=drop_caches)
     if not settings.auth:
         settings = replace(settings, api_key=None, client_keys={})
     lanes, off = LanePlanner(registry, settings, card, shape, problems).plan()
-    lanes |= {worker.name: worker for worker in workers}
+    lanes = fitted(lanes | {worker.name: worker for worker in workers}, registry, card)
     problems += objections(lanes, registry, settings, card)
     lanes = with_urls(lanes, registry, settings, problems)
     return Host(
@@ -104,11 +105,11 @@ def _choose(variable: str, name: str | None, known: Mapping[str, T], problems: l
     return None
 
 
-def _with_memory(card: Card, settings: Settings) -> Card:
-    if settings.memory_gib is None:
+def with_memory(card: Card, memory_gib: float | None) -> Card:
+    if memory_gib is None:
         return card
     ceiling = card.ceiling or (RAM_CEILING if card.device == "cpu" else None)
-    return replace(card, memory_gib=settings.memory_gib, ceiling=ceiling)
+    return replace(card, memory_gib=memory_gib, ceiling=ceiling)
 
 
 def _programs(settings: Settings, registry: Registry, problems: list[str]) -> dict[str, str]:

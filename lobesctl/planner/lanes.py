@@ -5,6 +5,7 @@ from msgspec import Struct
 from contract.catalog import Model, Task
 from lobesctl.planner.registry import Flags, ModelEntry
 from lobesctl.planner.settings import Fabric, LaneSettings
+from lobesctl.planner.sizing.facts import Facts, Need
 
 
 class Rank(Struct, frozen=True, kw_only=True):
@@ -37,6 +38,13 @@ class LanePlan(Struct, frozen=True, kw_only=True):
     program: str | None  # from lobes_programs
     given: LaneSettings
     gpus: tuple[int, ...] = (0,)  # which hold it on this host. A host without a GPU has the one memory, 0.
+    follows_lock: bool = False  # `lock` reads its model. A shipped one in a role has its shape's settings instead.
+    facts: Facts | None = None
+    derived: tuple[str, ...] = ()  # the fields that the planner chooses from those facts
+    unified: bool = False  # it shares its memory with the system
+    concurrency: int = 1  # the full-length requests that `need` has room for
+    need: Need | None = None
+    least_share: float = 0  # what it would shrink to, to make room for others
     tool_parser: str | None = None
     url: str = ""
     api_path: str = "/v1"
@@ -50,6 +58,22 @@ class LanePlan(Struct, frozen=True, kw_only=True):
     @property
     def adopted(self) -> bool:
         return self.given.url is not None
+
+    @property
+    def parallel(self) -> int:
+        """The GPUs that it is spread over, on all its hosts."""
+        return len(self.gpus) * (1 + len(self.given.across))
+
+    @property
+    def locked(self) -> Facts | None:
+        """Its facts, if they decide its settings and not only check them."""
+        return self.facts if self.follows_lock else None
+
+    @property
+    def lowered(self) -> tuple[str, ...]:
+        """The fields that the planner had to lower."""
+        less = {"concurrency": self.concurrency == 1, "context": self.served.context < self.entry.context}
+        return tuple(field for field in less if less[field] and field in self.derived)
 
     @property
     def where(self) -> str:

@@ -9,13 +9,14 @@ from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.network import LOOPBACK, split_url
 from lobesctl.planner.registry import Card, Registry
 from lobesctl.planner.settings import Settings
-from lobesctl.planner.sizing.room import overfull, total
+from lobesctl.planner.sizing.remarks import refusals
 
 PLAIN_WORD = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
 WEIGHTS = re.compile(r"/.+|\w[\w.-]*(/[\w.-]+)?(:[\w.-]+)?")
 
 
 def objections(lanes: Mapping[str, LanePlan], registry: Registry, settings: Settings, card: Card) -> Iterator[str]:
+    runnable = []
     for lane in lanes.values():
         yield from _names(lane)
         yield from _model(lane)
@@ -28,10 +29,11 @@ def objections(lanes: Mapping[str, LanePlan], registry: Registry, settings: Sett
         elif unfit := _unfit(lane, registry, settings, card):
             yield unfit
         else:
+            runnable.append(lane)
             yield from _deployed(lane)
             yield from _gpus(lane, settings, card)
             yield from adapter_of(registry.engines[lane.engine]).objections(lane)
-    yield from _ceiling(lanes, settings, card)
+    yield from refusals(runnable, registry, card, settings.gpus)
 
 
 def _names(lane: LanePlan) -> Iterator[str]:
@@ -110,13 +112,3 @@ def _gpus(lane: LanePlan, settings: Settings, card: Card) -> Iterator[str]:
     elif gpus and max(gpus) >= settings.gpus:
         has = f"GPUs 0 to {settings.gpus - 1}" if settings.gpus > 1 else "only GPU 0"
         yield f"{where} names GPU {max(gpus)}, and this host has {has}. Correct it, or lobes_gpus."
-
-
-def _ceiling(lanes: Mapping[str, LanePlan], settings: Settings, card: Card) -> Iterator[str]:
-    for gpu, crowd in overfull(lanes.values(), card.ceiling):
-        parts = " + ".join(f"{lane.name} {lane.share:.2f}" for lane in crowd)
-        memory = f"the memory of GPU {gpu}" if settings.gpus > 1 else "memory"
-        yield (
-            f"the lanes take {total(crowd):.2f} of {memory} ({parts}), over the ceiling of {card.ceiling:.2f} for "
-            f"the card {card.name}. Lower a gpu_memory_utilization in lobes_lanes, or switch a lane off."
-        )

@@ -8,6 +8,7 @@ import yaml
 from msgspec import Struct
 
 from contract.catalog import Gauges, Task
+from lobesctl.planner.sizing.facts import Facts
 from lobesctl.project import DATA
 
 Device = Literal["gpu", "cpu"]
@@ -130,6 +131,13 @@ class Environment(Struct, frozen=True, kw_only=True):
     pins: tuple[str, ...] = ()
 
 
+class Parsers(Struct, frozen=True, kw_only=True):
+    architecture: str = "*"
+    template: tuple[str, ...] = ()
+    tool: str | None = None
+    reasoning: str | None = None
+
+
 class Registry(Struct, frozen=True, kw_only=True, rename=lambda name: f"shipped_{name}"):
     roles: dict[str, Slot]
     spare_lanes: dict[str, Slot]
@@ -144,6 +152,10 @@ class Registry(Struct, frozen=True, kw_only=True, rename=lambda name: f"shipped_
     image_faults: dict[str, str]
     first_edition: dict[str, Any]
     defaults: dict[str, Any]
+    architectures: dict[str, dict[str, Any]]
+    parsers: tuple[Parsers, ...]
+    model_facts: dict[str, Facts]  # of shipped models
+    facts: dict[str, Facts] = {}  # from lobes.lock
 
     def needs_of(self, image: str | None) -> ImageNeeds:
         return next((needs for start, needs in self.images.items() if (image or "").startswith(start)), ImageNeeds())

@@ -5,12 +5,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from lobesctl.planner.engines.plain import PROCESS_GIB
 from lobesctl.planner.registry import Budget, Card, Engine, ModelEntry, Slot
 from lobesctl.planner.settings import LaneSettings
 
 T = TypeVar("T")
-
-PROCESS_GIB = 0.5  # Python with torch loaded
 
 
 class Size(Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from lobesctl.planner.mesh import Mesh
 from lobesctl.planner.network import dialled, is_loopback
 from lobesctl.planner.registry import Registry
 from lobesctl.planner.settings import is_ours
+from lobesctl.planner.sizing import remarks
 
 
 def warnings(inventory: Mapping[str, Mapping[str, Any]], mesh: Mesh, registry: Registry) -> tuple[str, ...]:
@@ -53,6 +54,7 @@ def _of_host(host: Host) -> Iterator[str]:
         if not lane.adopted:
             yield from adapter_of(registry.engines[lane.engine]).warnings(lane, settings, registry)
             yield from _of_lane(lane, registry)
+            yield from remarks.warnings(lane, registry, host.card)
     name, port = dialled(host.origin)
     if host.origin.lower().startswith("http:") and port != settings.port and not is_loopback(name):
         yield f"lobes_origin dials port {port}, but the gateway listens on lobes_port {settings.port}."

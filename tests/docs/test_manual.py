@@ -78,7 +78,7 @@ def test_the_readme_leads_to_every_page():
 def test_the_stored_formats_are_listed_with_their_newest_versions():
     listed = rows("What stays compatible", (DOCS / "architecture.md").read_text())
     names = {path: "secrets.json" if path.startswith(".secrets") else path.rpartition("/")[2] for path in listed}
-    stored = (path for path in ROOT.glob("tests/formats/v*/*") if path.suffix in (".json", ".db"))
+    stored = (path for path in ROOT.glob("tests/formats/v*/*") if path.suffix in (".json", ".db", ".lock"))
     samples = sorted(stored, key=lambda path: int(path.parent.name[1:]))
     assert {names[path]: f"v{row[1]}" for path, row in listed.items()} == {
         sample.name: sample.parent.name for sample in samples

@@ -183,7 +183,7 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(status, {"error": code}, {"X-Error-Code": code})
 
     def answer(self, status, body=None, headers=None):
-        content = json.dumps(body).encode()
+        content = json.dumps({} if body is None else body).encode()
         self.send_response(status)
         for name, value in {
             "Content-Type": "application/json",

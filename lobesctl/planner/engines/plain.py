@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_fields
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -12,8 +13,11 @@ from contract.release import Download
 from lobesctl.planner.lanes import LanePlan, Rank
 from lobesctl.planner.registry import Engine, Flags, Registry, Slot
 from lobesctl.planner.settings import Settings
+from lobesctl.planner.sizing.cache import plain
+from lobesctl.planner.sizing.facts import GIB, Facts, Need
 
 NO_PARSER = ("none", "false")
+PROCESS_GIB = 0.5  # Python with torch loaded
 
 
 class Place(Struct, frozen=True, kw_only=True):
@@ -25,7 +29,9 @@ class Place(Struct, frozen=True, kw_only=True):
 
 
 class EngineAdapter:
-    extras: tuple[str, ...] = ()  # which of tool_parser, adapters, projector and across a lane may set
+    extras: tuple[str, ...] = ()  # which of the parsers, adapters, projector and across a lane may set
+    resizing: tuple[str, ...] = ()  # flags with which the model's files no longer tell what the engine takes
+    stretching: tuple[str, ...] = ()  # flags and variables with which a context may exceed the model's own
     takes_imported_flags = False  # those of lobes-cli's .env files
 
     def __init__(self, engine: Engine) -> None:
@@ -49,7 +55,8 @@ class EngineAdapter:
         return lane.given.tool_parser
 
     def objections(self, lane: LanePlan) -> Iterator[str]:
-        for field in ("tool_parser", "adapters", "projector", "across"):
+        yield from self.cannot_split(lane)
+        for field in ("tool_parser", "reasoning_parser", "adapters", "projector", "across"):
             if getattr(lane.given, field) and field not in self.extras:
                 yield f"{lane.where}.{field} is no setting of {lane.engine}, which this lane runs. Remove it."
         if ":" in lane.source and not (is_local(lane.source) or self.claims(lane.source)):
@@ -58,6 +65,25 @@ class EngineAdapter:
         for word in lane.given.args:
             if setting := owned.get(flag_of(word)):
                 yield f"{lane.where}.args may not hold {word}. Set {setting} instead."
+
+    def cannot_split(self, lane: LanePlan) -> Iterator[str]:
+        """Why the lane cannot be spread over its GPUs."""
+        if len(lane.gpus) > 1:
+            yield f"{lane.where}.gpus names several, and {lane.engine} runs on one. Keep one."
+
+    def concurrency(self, lane: LanePlan) -> int | None:
+        """The full-length requests that the lane is told to have room for."""
+        return lane.given.concurrency
+
+    def need(self, lane: LanePlan, context: int, concurrency: int) -> Need | None:
+        """None if nothing is known of the model. On a CPU, torch computes in 32 bits."""
+        if not (facts := known(lane)):
+            return None
+        cache = concurrency * plain(facts.layers, context, 4, batch=context)
+        return Need(weights=weights(facts, 4), cache=cache, overhead=round(PROCESS_GIB * GIB))
+
+    def defies_sizing(self, lane: LanePlan) -> str | None:
+        return next((flag for flag in self.resizing if flag in told(lane)), None)
 
     def owned_flags(self, lane: LanePlan) -> dict[str, str]:
         """Flags that the planner has to know, to keep the budget and the catalog true, and the setting of each."""
@@ -125,7 +151,14 @@ class EngineAdapter:
         return [source for source in (lane.source, *lane.given.adapters.values()) if is_local(source)]
 
     def downloads(self, lane: LanePlan) -> tuple[Download, ...]:
-        return tuple(Download(repo=repo, files=files) for repo, files in self.repos(lane).items() if not is_local(repo))
+        return tuple(
+            Download(repo=repo, revision=self.revision(lane) if repo == lane.source else None, files=files)
+            for repo, files in self.repos(lane).items()
+            if not is_local(repo)
+        )
+
+    def revision(self, lane: LanePlan) -> str | None:
+        return lane.locked.revision if lane.locked and "--revision" not in told(lane) else None
 
     def repos(self, lane: LanePlan) -> dict[str, tuple[str, ...]]:
         """Each repository that the engine loads, with the patterns of the files that it needs."""
@@ -137,6 +170,29 @@ class EngineAdapter:
 
 def is_local(source: str) -> bool:
     return source.startswith("/")
+
+
+def told(lane: LanePlan) -> dict[str, str]:
+    """The flags that the model, the budgets and the lane's `args` state, each with its value or the next word."""
+    stated = (lane.entry.flags if lane.entry.engine in (None, lane.engine) else {}) | lane.flags
+    flags = {f"--{name}": as_text(value) for name, value in stated.items() if value is not False}
+    words = pairwise((*lane.given.args, ""))
+    return flags | {flag_of(word): word.partition("=")[2] or after for word, after in words if word.startswith("-")}
+
+
+def known(lane: LanePlan) -> Facts | None:
+    """The model's facts, with its entry's estimate where they lack its weights."""
+    facts, entry = lane.facts or Facts(), lane.entry
+    if facts.weights_bytes:
+        return facts
+    return (
+        replace(facts, weights_bytes=round(entry.weights_gib * GIB), quant=entry.quant) if entry.weights_gib else None
+    )
+
+
+def weights(facts: Facts, precision: int) -> int:
+    """Their bytes once an engine has loaded them."""
+    return facts.weights_bytes * precision // facts.precision if facts.quant == "none" else facts.weights_bytes
 
 
 def flag_of(word: str) -> str:

@@ -26,3 +26,27 @@ def overfull(lanes: Collection[LanePlan], ceiling: float | None) -> Iterator[tup
             if not crowd[-1].given.on_demand:
                 hopeless.add(gpu)
             yield gpu, crowd
+
+
+def peak(lanes: Collection[LanePlan], gpu: int) -> float:
+    """The most that a GPU must hold at once."""
+    return max((total(crowd) for index, crowd in crowds(lanes) if index == gpu), default=0)
+
+
+def awake_together(lanes: Collection[LanePlan], ceiling: float | None) -> Iterator[list[LanePlan]]:
+    """The sets of lanes on demand that fit at once, and leave room for no other."""
+    always = [lane for lane in lanes if not lane.given.on_demand]
+
+    def fits(awake: list[LanePlan]) -> bool:
+        gpus = {gpu for lane in awake for gpu in lane.gpus}
+        return not ceiling or all(total(each for each in always + awake if gpu in each.gpus) <= ceiling for gpu in gpus)
+
+    def grown(awake: list[LanePlan], undecided: list[LanePlan], asleep: list[LanePlan]) -> Iterator[list[LanePlan]]:
+        undecided = [lane for lane in undecided if fits([*awake, lane])]
+        if not fits(awake + undecided):
+            yield from grown([*awake, undecided[0]], undecided[1:], asleep)
+            yield from grown(awake, undecided[1:], [*asleep, undecided[0]])
+        elif not any(fits([*awake, *undecided, lane]) for lane in asleep):
+            yield awake + undecided
+
+    return grown([], [lane for lane in lanes if lane.given.on_demand], [])
