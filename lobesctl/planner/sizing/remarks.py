@@ -36,7 +36,8 @@ def refusals(lanes: Collection[LanePlan], registry: Registry, card: Card, gpus: 
 
 def warnings(lane: LanePlan, registry: Registry, card: Card) -> Iterator[str]:
     facts, where = lane.facts, lane.where
-    if lane.need and _outgrows(lane, card, _certain(lane) + lane.need.overhead):
+    need = lane.need
+    if need and _outgrows(lane, card, need.total - (0 if lane.locked else need.weights * (1 - ESTIMATED))):
         yield f"{_over_budget(lane, registry, card)} It may not start as it is."
     if not lane.follows_lock:
         return
@@ -79,10 +80,12 @@ def arithmetic(lane: LanePlan) -> str:
 
 
 def _certain(lane: LanePlan) -> float:
-    """The part of its need that may refuse a budget which somebody chose: not the overhead, nor a cautious cache."""
+    """The part of its need that may refuse a budget which somebody chose. The rest is estimated, and only warns."""
     if not lane.need:
         return 0
-    return lane.need.weights * (1 if lane.locked else ESTIMATED) + (0 if _cautious(lane) else lane.need.cache)
+    if not lane.locked:
+        return lane.need.weights * ESTIMATED
+    return lane.need.weights + (0 if lane.locked.cautious else lane.need.cache)
 
 
 def _outgrows(lane: LanePlan, card: Card, size: float) -> bool:
