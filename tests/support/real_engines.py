@@ -14,6 +14,7 @@ import pytest
 CACHE = Path.home() / ".cache/lobes-test"
 CONVERTER = Path(__file__).with_name("make_models.py")
 LLAMA_CPP = "9222"
+OLLAMA = "0.24"
 VLLM = "0.32.0"
 
 
@@ -56,6 +57,15 @@ def llama_server():
         install("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", f"llama.cpp={LLAMA_CPP}=cpu*")
 
     return cached(f"llama.cpp-{LLAMA_CPP}", make) / "bin/llama-server"
+
+
+def ollama():
+    """Only a benchmark runs it."""
+
+    def make(folder):
+        install("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", f"ollama={OLLAMA}=cpu*")
+
+    return cached(f"ollama-{OLLAMA}", make) / "bin/ollama"
 
 
 def vllm():
