@@ -21,6 +21,15 @@ class Download:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Figure:
+    """An amount of memory that an engine reports in its log as it starts."""
+
+    name: str
+    patterns: tuple[str, ...]  # each has two groups: the number, and GiB or MiB
+    estimate_gib: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Service:
     """The gateway or a deployed lane, as the service file describes it."""
 
@@ -43,6 +52,7 @@ class Service:
     gpu: bool = False
     thinks: bool  # it may spend a short answer on reasoning
     forces_tools: bool = True  # if it takes tools at all, it obeys `tool_choice`
+    figures: tuple[Figure, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import replace
 
+from agent import figures
 from agent.deployment import Deployment, changed
 from agent.instances import Instances, running
 from agent.rollout import decide
@@ -53,8 +54,12 @@ def start(deployment: Deployment, release: str, lane: str) -> Json:
 
 
 def verify(deployment: Deployment, release: str, lane: str) -> Json:
-    Instances(deployment, deployment.release(release)).verify(lane)
-    return {"changed": False}
+    instances = Instances(deployment, deployment.release(release))
+    instances.verify(lane)
+    took = figures.of_instance(
+        instances.runtime, deployment.state().candidates[lane].name, instances.release.lanes[lane]
+    )
+    return {"changed": False, "msg": took}
 
 
 def admit(deployment: Deployment, release: str, lane: str) -> Json:

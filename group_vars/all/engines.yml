@@ -13,6 +13,12 @@ shipped_engines:
       VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS: "0"  # the budgets assume it
     shares: {generate: 0.30, embed: 0.06, rerank: 0.06}
     gauges: {running: "vllm:num_requests_running", waiting: "vllm:num_requests_waiting", cache: "vllm:kv_cache_usage_perc"}
+    reports:
+      weights: ['Model loading took (\d+\.?\d*) (GiB)']
+      cache:
+        - 'Available KV cache memory: (\d+\.?\d*) (GiB)'
+        - 'reserved (\d+\.?\d*) (GiB) memory for KV Cache'  # where the lane states it in bytes
+        - 'set \((\d+\.?\d*)/[\d.]+\) (GiB) for KV cache'  # on a CPU
   parakeet:
     tasks: [stt]
     runs_on: [gpu]
@@ -84,6 +90,8 @@ shipped_engines:
     shares: {generate: 0.20, embed: 0.03, rerank: 0.03}
     contexts: {generate: 8192, embed: 2048, rerank: 2048}
     gauges: {running: "llamacpp:requests_processing", waiting: "llamacpp:requests_deferred"}
+    reports:
+      total: ['projected to use (\d+) (MiB) of (?:device|host) memory']  # it gives the parts only when it is verbose
     forces_tools: false  # with some chat templates it ignores `tool_choice`
 
 # What a program runs in: an image under `docker`, a virtualenv under `native`.

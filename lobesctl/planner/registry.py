@@ -120,6 +120,7 @@ class Engine(Struct, frozen=True, kw_only=True):
     contexts: dict[Task, int] = {}
     gauges: Gauges | None = None
     forces_tools: bool = True
+    reports: dict[Literal["weights", "cache", "total"], tuple[str, ...]] = {}
 
 
 class Environment(Struct, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ from lobesctl.planner.ports import first_lane_port
 from lobesctl.planner.services import CONTAINER_CACHE, CONTAINER_PORT, CONTAINER_ROOT, TETHER, ServicePlan, lane_service
 from lobesctl.project import PACKAGES, TEMPLATES
 from lobesctl.rendering.builds import Build, build, digest, pip_arguments
+from lobesctl.rendering.figures import figures
 from lobesctl.rendering.templates import render
 
 Template = tuple[str, dict[str, Any]]  # its name in templates/, and its values as JSON would give them
@@ -167,6 +168,7 @@ def _describe(host: HostPlan, placed: _Placed, service_file: str) -> manifest.Se
         gpu=service.gpu != "none",
         thinks=service.thinks,
         forces_tools=service.forces_tools,
+        figures=figures(lane, host.registry.engines[lane.engine]) if lane else (),
     )
     dockerfile = made.files.get("Dockerfile", b"").decode()
     return replace_fields(described, recipe=manifest.recipe(described, service_file, dockerfile) if lane else "")

@@ -1,6 +1,7 @@
 """A host that lobes deploys with a real engine, and what must hold whichever engine it is."""
 
 import math
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -45,7 +46,7 @@ class Box(Host):
     @contextmanager
     def deployed(self, **environment):
         try:
-            self.run("deploy", "--apply", **environment)
+            self.deploy = self.run("deploy", "--apply", **environment)
             yield self
         finally:
             self.run("reset", "--apply")
@@ -65,6 +66,10 @@ class EveryEngine:
 
     engine: str
     has_cache_gauge: bool
+    reports: str
+
+    def test_the_deploy_shows_what_the_engine_took(self, box):
+        assert re.search(rf"cortex took, by its engine's report: .*{self.reports} \d\.\d\d GiB", box.deploy.stdout)
 
     def test_the_roles_are_ready_and_name_their_engine(self, box):
         for name in ("cortex", "embedder", "reranker"):

@@ -73,6 +73,7 @@ def test_llama_server_accepts_the_command_lines_of_every_card():
 class TestLlamaCpp(EveryEngine):
     engine = "llama.cpp"
     has_cache_gauge = False
+    reports = "total"
 
     def test_only_the_named_quantization_was_fetched(self, box):
         fetched = sorted(path.name for path in box.weights.glob("hub/*chat*/snapshots/**/*.gguf"))

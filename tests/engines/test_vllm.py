@@ -38,6 +38,7 @@ def box(tmp_path_factory):
 class TestVllm(EveryEngine):
     engine = "vllm"
     has_cache_gauge = True
+    reports = "cache"
 
     def test_a_forced_tool_call(self, box):
         city = {"type": "string", "enum": ["Paris", "Rome"]}
