@@ -179,7 +179,7 @@ def test_the_manual_has_every_engine_image_and_field_and_its_examples_can_be_pla
     images = {image.name.removeprefix("ghcr.io/") for each in engines.values() for image in each.images.values()}
     assert [name for name in (*images, *Engine.__struct_fields__) if f"| `{name}` |" not in page] == []
     examples = [yaml.safe_load(text)["lobes"]["hosts"] for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
-    assert [list(plan(hosts).hosts) for hosts in examples] == [["spark"], ["orin"], ["desk"]]
+    assert [list(plan(hosts).hosts) for hosts in examples] == [["spark"], ["desk"]]
 
 
 def names_an_engine(source):

@@ -5,10 +5,14 @@ from lobesctl.rendering.release import render_release, secret_files
 from lobesctl.rendering.write import write_folder
 from tests.support.compose import compose_config
 from tests.support.planning import planned, runnable
+from tests.support.recipes import RECIPES, planned_recipe
 
 
 def services(folder, *args, **variables):
-    host = planned(*args, **variables)
+    return composed(folder, planned(*args, **variables))
+
+
+def composed(folder, host):
     write_folder(folder, render_release(host, folder / "voices").files, secret_files(host, Keys()))
     return {service["labels"]["lobes.lane"]: service for service in compose_config(folder)["services"].values()}
 
@@ -23,6 +27,18 @@ def test_compose_accepts_every_shape_on_every_card_that_can_run_it(tmp_path, car
         assert lane["restart"] == "no"
         assert lane.get("runtime") == ("nvidia" if card == "orin" else None)
         assert ("deploy" in lane) == (card not in ("orin", "cpu"))
+
+
+@pytest.mark.parametrize("title", RECIPES)
+def test_compose_accepts_every_recipe_of_the_manual(tmp_path, title):
+    for name, host in planned_recipe(title).hosts.items():
+        assert set(composed(tmp_path / name, host)) == {"gateway", *host.lanes} != {"gateway"}
+
+
+def test_thor_of_the_second_edition_has_the_runtime_and_nvidias_image_its_set_up(tmp_path):
+    minor = services(tmp_path, "thor", "orin-small", edition=2)["minor"]
+    assert (minor["runtime"], "deploy" in minor) == ("nvidia", False)
+    assert minor["entrypoint"] == ["/opt/nvidia/nvidia_entrypoint.sh", "vllm", "serve"]
 
 
 def test_lanes_get_the_token_and_the_cache_and_the_gateway_gets_neither(tmp_path):

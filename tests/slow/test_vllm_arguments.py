@@ -13,10 +13,11 @@ from uv import find_uv_bin
 
 from lobesctl.planner.registry import shipped
 from tests.support.planning import planned, runnable
+from tests.support.recipes import RECIPES, planned_recipe
 
 pytestmark = pytest.mark.slow
 
-# The last release before the default image's nightly build, and the one that the manual offers in its place.
+# The last release before the first edition's nightly build, and the second edition's.
 VERSIONS = ("0.23.0", "0.31.0")
 DROPPED_SINCE = ("diskcache", "gguf", "openai-harmony")  # requirements of only the older one
 CACHE = Path.home() / ".cache/lobes-test" / f"vllm-{'-'.join(VERSIONS)}"
@@ -46,15 +47,18 @@ def command_lines():
     for model, entry in shipped().models.items():
         if lane := lane_for.get(entry.task):
             lanes = {lane: {"model": model, "gpu_memory_utilization": 0.3}}
-            hosts.append(planned("thor", "gateway-only", lanes=lanes))
+            hosts.append(planned("thor", "gateway-only", edition=2, lanes=lanes))
     own = {
         "mine": {"model": "/srv/mine", "adapters": {"legal": "/srv/a,b", "poet": "acme/poet"}},
         "bge": {"model": "acme/bge", "task": "embed"},
         "judge": {"model": "acme/judge", "task": "rerank"},
     }
     hosts.append(planned("spark", "gateway-only", lanes=own))
-    services = (service for host in hosts for service in host.services if service.program[0] == "vllm")
-    return sorted({(*service.program[1:], *service.arguments) for service in services})
+    hosts += [planned(card, shape, edition=2) for card, shape, _ in runnable()]
+    hosts += [host for title in RECIPES for host in planned_recipe(title).hosts.values()]
+    # An image's set-up or a tether may stand before the program.
+    commands = ((*service.program, *service.arguments) for host in hosts for service in host.services)
+    return sorted({words[words.index("vllm") + 1 :] for words in commands if "vllm" in words})
 
 
 @pytest.mark.parametrize("version", VERSIONS)
