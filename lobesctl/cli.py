@@ -16,6 +16,7 @@ COMMANDS = {
     "fit": "fit",
     "lock": "lock",
     "plan": "plan",
+    "place": "place",
     "render": "render",
     "deploy": "deploy",
     "demo": "demo",

@@ -38,6 +38,13 @@ def inventory_text(hosts: Mapping[str, Variables], shared: Variables | None = No
     return HEADING + yaml.dump({"lobes": group}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
+def in_one_line(value: object) -> str:
+    listed = yaml.dump(
+        [value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30
+    )
+    return listed.strip()[1:-1]
+
+
 def objections(hosts: Mapping[str, Variables]) -> tuple[str, ...]:
     try:
         plan(hosts, shipped())

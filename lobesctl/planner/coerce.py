@@ -90,7 +90,7 @@ class _Reader:
         return value
 
 
-def _parsed(value: Any) -> Any:
+def parsed(value: Any) -> Any:
     """INI files and `-e` hand over lists and mappings as text."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(yaml.YAMLError):
@@ -99,14 +99,14 @@ def _parsed(value: Any) -> Any:
 
 
 def _mapping(value: Any) -> Mapping[Any, Any]:
-    value = {} if value is None else _parsed(value)
+    value = {} if value is None else parsed(value)
     if not isinstance(value, Mapping):
         raise _Unfit("a mapping, as in {name: value}")
     return value
 
 
 def _items(value: Any, hints: Mapping[str, bool]) -> list[Any]:
-    value = _parsed(value)
+    value = parsed(value)
     if isinstance(value, list | tuple):
         return list(value)
     if not isinstance(value, str):
