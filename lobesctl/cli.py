@@ -27,6 +27,7 @@ COMMANDS = {
     "prune": "prune",
     "keys": "keys",
     "tunnel": "tunnel",
+    "launch": "launch",
     "capabilities": "capabilities",
     "endpoint": "capabilities",
     "models": "capabilities",

@@ -105,7 +105,7 @@ async def _ask_all(call: Call, candidates: Iterable[Target], response_id: str) -
 async def _ask(call: Call, target: Target, response_id: str) -> Answer:
     # A peer needs time to give up on its own lane.
     seconds = call.config.settings.connect_timeout * (2 if target.host else 1)
-    url, headers = target.url_of(f"/v1/responses/{response_id}"), target.headers | {"X-Request-Id": call.id}
+    url, headers = target.url_of(f"/v1/responses/{response_id}"), request_headers(call, target)
     try:
         status, body = await call.gateway.client.get(url, headers, seconds)
     except FAULTS as fault:

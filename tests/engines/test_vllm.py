@@ -5,12 +5,14 @@ import json
 import pytest
 
 from tests.engines.every_engine import CHAT_MODEL, CONTEXT, DOCUMENTS, QUESTION, Box, EveryEngine
+from tests.engines.real_clients import RealClients, agent  # noqa: F401 (a fixture)
 from tests.support import real_engines
 
 pytestmark = pytest.mark.slow
 
 ENV = {
     "HF_HUB_OFFLINE": "1",  # so it can load only what lobes fetched
+    "VLLM_ENABLE_RESPONSES_API_STORE": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",  # its threads spin while they wait for each other, which is ruinous on shared cores
@@ -35,7 +37,7 @@ def box(tmp_path_factory):
         yield box
 
 
-class TestVllm(EveryEngine):
+class TestVllm(EveryEngine, RealClients):
     engine = "vllm"
     has_cache_gauge = True
     reports = "cache"

@@ -1,8 +1,12 @@
 """What coding agents and SDKs need beyond chat: tokenizers, stored responses, and faults that they can act on."""
 
+import json
+from dataclasses import replace
+
 import openai
 import pytest
 
+from contract.keys import Keys, LimitedKey
 from lobesctl.gateways import GatewayClient
 from lobesctl.inspection import findings
 from tests.support.mesh import Host, chat_body, eventually
@@ -11,10 +15,17 @@ OVERFLOW = "This model's maximum context length is 512 tokens. However, you requ
 
 
 def hosts():
-    clients = {"rag": "rag-key", "notes": "notes-key"}
+    clients = {"rag": "rag-key", "notes": "notes-key", "guest": {"key": "guest-key", "lanes": ["cortex"]}}
     lanes = ["cortex", "fallback", "minor", "coder", "embedder", "reranker"]
     return (
-        Host("left", "spark-lobe", lanes, lobes_api_key="left-key", lobes_lanes={"coder": {"model": "acme/coder"}}),
+        Host(
+            "left",
+            "spark-lobe",
+            lanes,
+            lobes_api_key="left-key",
+            lobes_client_keys=clients,
+            lobes_lanes={"coder": {"model": "acme/coder"}},
+        ),
         Host("right", "single-model", ["cortex"], gateway={"token_ids": "reject"}, lobes_proxy=["embedder"]),
         Host("front", "gateway-only", lobes_proxy=True, lobes_api_key="front-key", lobes_client_keys=clients),
     )
@@ -103,12 +114,49 @@ def test_a_lane_that_cannot_say_hides_no_other_lanes_response_and_is_not_taken_f
     assert reply.code == (503, "backend_unavailable") and "coder on left" in reply.message
 
 
-def test_a_lane_that_is_not_running_is_not_asked(mesh, door):
-    left = mesh["left"]
-    left["coder"].engine.healthy = False
-    eventually(lambda: left.backends()["coder"]["health"] == "down")
+def test_a_lane_that_is_asleep_is_neither_asked_nor_waited_for(mesh, door):
+    mesh["left"].mark(coder="asleep")
     assert door.get("/v1/responses/resp_gone").code == (404, "response_not_found")
-    assert not left["coder"].seen
+    assert not mesh["left"]["coder"].seen
+
+
+def test_a_limited_key_reaches_only_its_lanes_by_these_routes(mesh, door):
+    left, guest = mesh["left"], {"Authorization": "Bearer guest-key"}
+    own, *others = (store(left, lane).json["id"] for lane in ("cortex", "coder", "fallback"))
+    assert speaker(door.get(f"/v1/responses/{own}", headers=guest)) == "left/cortex"
+    for headers in (guest, guest | {"X-Lobes-Proxied": "coder"}):
+        for made in others:
+            assert door.get(f"/v1/responses/{made}", headers=headers).status in (403, 404)
+            assert door.post(f"/v1/responses/{made}/cancel", None, headers=headers).status in (403, 404)
+            followed = {"model": "cortex", "input": "hi", "previous_response_id": made}
+            assert door.post("/v1/responses", followed, headers=headers).status in (403, 404)
+        assert door.post("/tokenize", {"model": "coder", "prompt": "hi"}, headers=headers).status == 403
+        assert door.post("/v2/rerank", {"query": "a", "documents": ["b"]}, headers=headers).status == 403
+    assert [len(left[lane].seen) for lane in ("coder", "fallback", "reranker")] == [1, 1, 0]
+
+
+def test_a_key_for_an_adapter_reads_no_response_of_its_base(mesh):
+    left, lawyer = mesh["left"], {"Authorization": "Bearer lawyer-key"}
+    adapted = replace(left.catalog.lanes["coder"], adapters={"legal": {}})
+    saved = {name: (left.config / name).read_bytes() for name in ("catalog.json", "keys.json")}
+    left.load("catalog.json", replace(left.catalog, lanes=left.catalog.lanes | {"coder": adapted}))
+    left.load("keys.json", Keys(own=(left.key,), limited={"lawyer": LimitedKey(key="lawyer-key", lanes=("legal",))}))
+    made = [store(left, model).json["id"] for model in ("legal", "coder")]
+    statuses = [left.get(f"/v1/responses/{each}", headers=lawyer).status for each in made]
+    for name, content in saved.items():
+        left.load(name, json.loads(content))
+    assert statuses == [200, 404]
+
+
+def test_reading_a_response_does_not_count_its_tokens_again(mesh):
+    front, notes = mesh["front"], {"Authorization": "Bearer notes-key"}
+    made = front.post("/v1/responses", {"model": "coder", "input": "hi", "store": True}, headers=notes).json
+    for query in ("", "?stream=true"):
+        assert front.get(f"/v1/responses/{made['id']}{query}", headers=notes).status == 200
+    rows = eventually(
+        lambda: [row for row in front.get("/usage", headers=notes).json["data"] if row["lane"] == "coder"]
+    )
+    assert [(row["requests"], row["output_tokens"]) for row in rows] == [(1, made["usage"]["output_tokens"])]
 
 
 @pytest.mark.parametrize(("message", "stream"), [(OVERFLOW, True), ("acme/text is not a multimodal model", False)])

@@ -59,7 +59,7 @@ def usage(body, produced=0):
 
 
 def tool_call(body):
-    if not body.get("tools") or body.get("tool_choice") == "none":
+    if not body.get("tools") or body.get("tool_choice") == "none" or body["messages"][-1]["role"] == "tool":
         return None
     choice = body.get("tool_choice")
     wanted = choice["function"]["name"] if isinstance(choice, dict) else body["tools"][0]["function"]["name"]
@@ -201,6 +201,7 @@ class Engine:
         part = {"type": "output_text", "text": "".join(words), "annotations": []}
         item = {"id": "msg_1", "type": "message", "role": "assistant", "status": "completed", "content": [part]}
         counted = {"input_tokens": prompt_tokens(body), "output_tokens": len(words)}
+        counted["total_tokens"] = sum(counted.values())
         whole = {"id": "resp_1", "object": "response", "created_at": int(time.time()), "model": body["model"]}
         whole |= {"status": "completed", "output": [item], "usage": counted}
         if body.get("store"):
@@ -213,7 +214,8 @@ class Engine:
             + named("response.content_part.added", part=part | {"text": ""}, sequence_number=2, **at)
         )
         pieces = [named("response.output_text.delta", delta=w, sequence_number=n, **at) for n, w in enumerate(words, 3)]
-        closing = named("response.completed", response=whole, sequence_number=len(words) + 3)
+        closing = named("response.output_item.done", item=item, output_index=0, sequence_number=len(words) + 3)
+        closing += named("response.completed", response=whole, sequence_number=len(words) + 4)
         return await self.generate(request, body, whole, opening, pieces, closing)
 
     async def stored_response(self, request):
