@@ -55,6 +55,13 @@ class Box(Host):
         options = {"temperature": 0, "max_tokens": 12} | options
         return self.openai.chat.completions.create(model=model, messages=messages, **options)
 
+    def used(self):
+        rows = self.get("/usage").json["data"]
+        return [sum(row[name] for row in rows) for name in ("requests", "input_tokens", "output_tokens")]
+
+    def used_since(self, before):
+        return [now - then for now, then in zip(self.used(), before, strict=True)]
+
     def confidence(self, model):
         """The log-probabilities of its first tokens. A weak adapter changes these, but perhaps not the text."""
         choice = self.ask(model, max_tokens=4, logprobs=True, top_logprobs=1).choices[0]
@@ -66,6 +73,7 @@ class EveryEngine:
 
     engine: str
     has_cache_gauge: bool
+    counts_each_chunk: bool
     reports: str
 
     def test_the_deploy_shows_what_the_engine_took(self, box):
@@ -100,6 +108,37 @@ class EveryEngine:
         with box.anthropic.messages.stream(**request) as stream:
             assert "Paris" in stream.get_final_text()
         assert box.anthropic.messages.count_tokens(model="cortex", messages=ASKED).input_tokens > len(QUESTION.split())
+
+    def test_usage_is_what_the_engine_reports_in_each_dialect(self, box):
+        before, common = box.used(), {"model": "cortex", "extra_body": {"temperature": 0}}
+        response = common | {"input": QUESTION, "max_output_tokens": 16}
+        message = common | {"messages": ASKED, "max_tokens": 12}
+        *pieces, last = box.ask("cortex", stream=True, stream_options={"include_usage": True})
+        assert not any(piece.usage for piece in pieces)
+        counts = [(each.usage.prompt_tokens, each.usage.completion_tokens) for each in (box.ask("cortex"), last)]
+        *_, completed = box.openai.responses.create(**response, stream=True)
+        for each in (box.openai.responses.create(**response), completed.response):
+            counts.append((each.usage.input_tokens, each.usage.output_tokens))
+        with box.anthropic.messages.stream(**message) as stream:
+            streamed = stream.get_final_message()
+        for usage in (box.anthropic.messages.create(**message).usage, streamed.usage):
+            cached = (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
+            counts.append((usage.input_tokens + cached, usage.output_tokens))
+        counts.append((box.openai.embeddings.create(model="embedder", input=QUESTION).usage.prompt_tokens, 0))
+        assert box.used_since(before) == [len(counts), *map(sum, zip(*counts, strict=True))]
+
+    def test_a_stream_counts_though_it_did_not_ask_or_is_cut(self, box):
+        prompt_tokens, before = box.ask("cortex", max_tokens=1).usage.prompt_tokens, box.used()
+        assert all(chunk.choices and not chunk.usage for chunk in box.ask("cortex", stream=True, max_tokens=3))
+        eventually(lambda: box.used_since(before)[0])  # the SDK is done at [DONE], before the stream ends
+        assert box.used_since(before) == [1, prompt_tokens, 3]
+
+        before = box.used()
+        with box.ask("cortex", stream=True, max_tokens=CONTEXT - 64, extra_body={"ignore_eos": True}) as stream:
+            next(chunk for chunk in stream if chunk.choices[0].delta.content)
+        eventually(lambda: box.used_since(before)[0] == 1, within=PATIENCE)
+        _, given, output = box.used_since(before)
+        assert output > 0 and (given == prompt_tokens if self.counts_each_chunk else given > 0)
 
     def test_embeddings_put_a_question_near_its_answer(self, box):
         reply = box.openai.embeddings.create(model="embedder", input=[QUESTION, *DOCUMENTS])

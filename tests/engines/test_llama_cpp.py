@@ -74,6 +74,7 @@ class TestLlamaCpp(EveryEngine):
     engine = "llama.cpp"
     has_cache_gauge = False
     reports = "total"
+    counts_each_chunk = False
 
     def test_only_the_named_quantization_was_fetched(self, box):
         fetched = sorted(path.name for path in box.weights.glob("hub/*chat*/snapshots/**/*.gguf"))

@@ -41,6 +41,7 @@ class TestVllm(EveryEngine, RealClients):
     engine = "vllm"
     has_cache_gauge = True
     reports = "cache"
+    counts_each_chunk = True
 
     def test_a_forced_tool_call(self, box):
         city = {"type": "string", "enum": ["Paris", "Rome"]}

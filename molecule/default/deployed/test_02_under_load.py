@@ -3,7 +3,7 @@
 from itertools import product
 
 from tests.support.load import SLOW, ask, steady_load
-from tests.support.testbed import eventually, other_lobes
+from tests.support.testbed import LOBES_DIR, eventually, other_lobes
 
 NEW_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -42,8 +42,11 @@ def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
     def versions():
         return {host.get("/health")[1]["version"] for host in mesh}
 
+    def counted(host):
+        return sum(row["requests"] for row in host.get("/usage", key)[1]["data"])
+
     upgrade = other_lobes(tmp_path, "__init__.py", '__version__ = "99.0"')
-    before, old = mesh.container_ids(), versions()
+    before, old, earlier = mesh.container_ids(), versions(), {host: counted(host) for host in mesh}
 
     with steady_load(mesh, key):
         mesh.playbook(project=upgrade)
@@ -54,6 +57,9 @@ def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
     # Each old gateway leaves by itself, once its last caller has.
     eventually(lambda: all(host.copies("gateway") == 1 for host in mesh))
     assert {lane for _, lane in mesh.touched_since(before)} == {"gateway"}
+    for host in mesh:
+        assert counted(host) > earlier[host]
+        assert host.shell(f"find {LOBES_DIR}/run -name usage.db -size +0")
 
 
 def test_all_keys_rotate(mesh, key):
