@@ -1,6 +1,7 @@
 """One request, from its first header to its line in the log."""
 
 import asyncio
+import random
 import re
 import time
 from collections.abc import Mapping
@@ -22,7 +23,7 @@ from gateway.usage.meter import Meter
 
 SANE_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
 CLOSE_CODES = {401: WSCloseCode.POLICY_VIOLATION, 403: WSCloseCode.POLICY_VIOLATION, 503: WSCloseCode.TRY_AGAIN_LATER}
-FLOOD_PAUSE = 1  # seconds, which no Retry-After is below
+FLOOD_PAUSE = (1, 3)  # seconds. They vary, or the flood would come back all at once.
 
 
 class Call:
@@ -65,7 +66,7 @@ class Call:
             self.headers |= allowance.take(self.caller.limits, tokens, now, time.time())
         except ApiError:
             if allowance.floods(now):
-                await asyncio.sleep(FLOOD_PAUSE)
+                await asyncio.sleep(random.uniform(*FLOOD_PAUSE))
             raise
         self._allowance = allowance
 
