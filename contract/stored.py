@@ -6,7 +6,8 @@ turns their fields into today's. An opened file keeps the version that it was st
 
 import json
 from collections.abc import Callable
-from dataclasses import MISSING, asdict, fields, is_dataclass
+from dataclasses import MISSING, asdict, fields
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -65,11 +66,12 @@ def _reader(kind: Any) -> Reader:
     if origin in (tuple, list):
         item = _reader(arguments[0])
         return lambda value, where: origin(item(each, f"{where}[]") for each in _checked(value, list | tuple, where))
-    if is_dataclass(kind):
+    if hasattr(kind, "__dataclass_fields__"):
         return _structure(kind)
     return lambda value, where: _checked(value, int | float if kind is float else kind, where)
 
 
+@cache
 def _structure(kind: Any) -> Reader:
     readers = {each.name: _reader(each.type) for each in fields(kind)}
     required = [each.name for each in fields(kind) if each.default is MISSING and each.default_factory is MISSING]

@@ -23,7 +23,7 @@ class Troubles:
 
     def put_down(self, lane: str, reason: str) -> None:
         """For an on-demand lane that has failed while awake: the next request may start it at once."""
-        self._note(lane, pauses.restarted(self._failed(lane, reason), time.time()))
+        self._note(lane, replace(pauses.restarted(self._failed(lane, reason), time.time()), streak=0))
 
     def recover(self, lane: str) -> None:
         self._note(lane, pauses.restarted(self.of(lane), time.time()))

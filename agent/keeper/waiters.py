@@ -39,6 +39,7 @@ class Waiters:
 
     def nudge(self) -> None:
         """Have the gateways read the state now, and not at their next look."""
+        self.queue()  # for those that have come meanwhile
         for link in self._said:
             with suppress(OSError):
                 link.send(b"\n")

@@ -48,8 +48,11 @@ def main(deployment: Deployment) -> None:
                 pause = turn.run()
             except (StepFailed, OSError) as failure:  # as while Docker restarts
                 log(str(failure))
-                pause = IDLE_SECONDS
-        waiters.wait(pause)
+                pause = None
+        if pause is None:
+            time.sleep(IDLE_SECONDS)
+        else:
+            waiters.wait(pause)
 
 
 class Turn:
@@ -135,21 +138,19 @@ class Turn:
 
     def _wake(self, lane: str) -> None:
         """It was verified when it was deployed, so a passed health check is enough."""
-        began, instance = time.monotonic(), self.state.instances[lane]
-        candidate = lanes.nominate_in_place(self.deployment, self.live, lane)
-        same = candidate.port == instance.port and not self.troubles.of(lane).streak
-        self.instances.uncache()
+        began, port = time.monotonic(), self.state.instances[lane].port
         try:
-            self.instances.start(lane, tries=1, resume=same)
+            kept_its_port = lanes.nominate_in_place(self.deployment, self.live, lane).port == port
+            self.instances.uncache()
+            self.instances.start(lane, tries=1, resume=kept_its_port and not self.troubles.of(lane).streak)
         except StepFailed as failure:
-            self.instances.withdraw(lane)
             self.troubles.fail(lane, str(failure))
             self.deployment.mark(lane, "asleep")
-            self.waiters.queue()  # those that came meanwhile hear of it too
+            if lane in self.deployment.state().candidates:
+                self.instances.withdraw(lane)
             self.waiters.nudge()
             return
         self.instances.promote(lane)
-        self.waiters.queue()
         self.waiters.nudge()
         log(f"{lane} woke in {time.monotonic() - began:.1f} s.")
         self.troubles.clear_streak(lane)

@@ -10,10 +10,10 @@ from msgspec import structs
 
 from gateway.config.table import Target
 from gateway.errors import ApiError
+from gateway.routing.waking import Waking, is_trial
 from gateway.server.call import Call
 from gateway.upstream.client import FAULTS, describe, is_silence, was_sent
 from gateway.upstream.refusals import ENGINES_LEFT, cause_of, detail_of, disowns
-from gateway.upstream.trials import TRIAL
 from gateway.upstream.watch import Wait
 
 MAX_ENGINES = 2  # a request that crashes its engine must not take every replica with it
@@ -45,7 +45,7 @@ async def first_answer(call: Call, targets: Iterable[Target], attempt: Attempt) 
             error.fields |= {"engines": str(search.engines), "hold_timeout": str(search.own_hold)}
         raise
     finally:
-        search.stop_waiting()
+        search.waking.wait_for(None)
     return response
 
 
@@ -60,8 +60,7 @@ class Search:
         self._failures: dict[tuple[str, str], tuple[Target, AttemptFailed]] = {}
         self._shed: Target | None = None
         self._hold = 0.0  # seconds for which some target is worth waiting
-        self._wanted: str | None = None  # the on-demand lane that the keeper has been told of
-        self._wanted_since, self._unheard = 0.0, False
+        self.waking = Waking(call)
 
     @property
     def own_hold(self) -> float:
@@ -88,17 +87,14 @@ class Search:
             if key not in self._failures or (failed := self._failures[key][1]).engines or not known.returning:
                 continue
             if target.on_demand:
-                if self._may_wake(target):
+                if self.waking.may_wait(target):
                     wanted, self._hold = target.lane, max(self._hold, target.on_demand.hold_timeout)
                     if known.wakeable:
                         break  # those after it are a worse choice than waiting
             elif not self.sender_holds:
                 self._hold = max(self._hold, self.own_hold, failed.hold)
-        self._wait_for(wanted)
+        self.waking.wait_for(wanted)
         return None
-
-    def stop_waiting(self) -> None:
-        self._wait_for(None)
 
     async def hold(self) -> bool:
         """Wait for news of a target that will be back, and say whether to try again."""
@@ -112,10 +108,7 @@ class Search:
 
     def give_up(self) -> web.Response:
         call, failures = self._call, [(target, self._renewed(target, each)) for target, each in self._failures.values()]
-        if lane := self._wanted:
-            # The caller is told to come back, so the lane goes on waking for that long.
-            call.gateway.wants.add(lane)
-            asyncio.get_running_loop().call_later(call.config.settings.retry_after, call.gateway.wants.remove, lane)
+        self.waking.outlast(call.config.settings.retry_after)
         if self._shed and not self.engines:
             aim(call, self._shed)
             raise _busy(call)
@@ -132,33 +125,9 @@ class Search:
         message = f"No answer from {causes}. See `lobesctl logs` and `lobesctl doctor`."
         raise ApiError(502, "upstream_unavailable", message)
 
-    def _may_wake(self, target: Target) -> bool:
-        self._unheard |= self._call.gateway.wants.of(target.lane).unheard
-        return not self._unheard and not _is_trial(self._call)
-
-    def _wait_for(self, lane: str | None) -> None:
-        if lane == self._wanted:
-            return
-        gateway, now = self._call.gateway, time.monotonic()
-        if self._wanted:
-            gateway.wants.remove(self._wanted)
-            gateway.metrics.waits[self._wanted,].add(now - self._wanted_since)
-        if lane:
-            gateway.wants.add(lane)
-        self._wanted, self._wanted_since = lane, now
-
     def _renewed(self, target: Target, failure: AttemptFailed) -> AttemptFailed:
-        """Much may have happened to an on-demand lane since the request first found it away."""
-        if not target.on_demand or failure.engines or failure.reply is not None:
-            return failure
-        known = self._call.gateway.monitor.lane(target)
-        if known.cannot_wake:
-            cause = f"it could not start ({known.trouble.reason.rstrip('.')}); `lobesctl logs {target.lane}` says why"
-        elif known.wakeable:
-            cause = f"it is {known.health}{', and no keeper runs there to wake it' if self._unheard else ''}"
-        else:
-            return failure
-        return AttemptFailed(cause, passing=True, engines=0)
+        cause = target.on_demand and not failure.engines and self.waking.why_away(target)
+        return AttemptFailed(cause, passing=True, engines=0) if cause else failure
 
     def _worth_trying(self, target: Target) -> bool:
         if self._shed and target.name != self._shed.name:
@@ -178,14 +147,15 @@ class Search:
         elif (mark := monitor.lane(target).mark) and not (mark == "verifying" and call.override):
             raise AttemptFailed(f"it is {mark}", passing=True, engines=0)
         # The pressure that a request finds after its wait is that of the load which it asked for.
-        elif target.sheds and monitor.sheds(call.config.settings) and not (call.override or self._wanted):
+        elif target.sheds and monitor.sheds(call.config.settings) and not (call.override or self.waking.lane):
             self._shed = target
             raise AttemptFailed("it is under pressure", passing=True, engines=0)
         aim(call, target)
         if call.meter:
             call.meter.target = target
         self.engines += 1
-        self.stop_waiting()  # nothing is awaited before it counts as open, so the keeper never finds the lane unused
+        # Nothing is awaited before it counts as open, so the keeper never finds the lane both unwanted and unused.
+        self.waking.wait_for(None)
         try:
             return await _watched(call, target, self._attempt)
         except AttemptFailed as failure:
@@ -251,7 +221,7 @@ async def _watched(call: Call, target: Target, attempt: Attempt) -> web.StreamRe
         watch.waits.discard(wait)
         monitor.in_flight[target.host, target.lane] -= 1
         gauge[labels] -= 1
-        if target.on_demand and not _is_trial(call):
+        if target.on_demand and not is_trial(call):
             monitor.used_at[target.lane] = time.monotonic()
 
 
@@ -263,11 +233,6 @@ def _blame(call: Call, target: Target, cause: str, *, engines: int, hold: float 
     else:
         call.gateway.monitor.miss(target)
     return AttemptFailed(cause, passing=target.host is not None, engines=engines, hold=hold)
-
-
-def _is_trial(call: Call) -> bool:
-    """A peer's, which neither wakes a lane nor keeps it awake."""
-    return call.marker is not None and call.request.headers.get("User-Agent") == TRIAL
 
 
 def _is_loading(call: Call, target: Target) -> bool:

@@ -1,5 +1,7 @@
 """Order, memory and ports, as tables."""
 
+from dataclasses import replace
+
 import pytest
 
 from agent.errors import StepFailed
@@ -51,6 +53,45 @@ def runs(share, port=0, serving=True, current=False):
 )
 def test_how_a_lane_gets_its_memory(wanted, present, beside, evicts):
     assert move(wanted, "a", present) == Move(lane="a", beside=beside, evicts=evicts)
+
+
+def on_demand(share, **more):
+    return replace(runs(share), on_demand=True, **more)
+
+
+def changed(manifest, lane, **fields):
+    return replace(manifest, services=tuple(replace(s, **fields) if s.lane == lane else s for s in manifest.services))
+
+
+@pytest.mark.parametrize(
+    ("gpus", "present", "beside", "evicts"),
+    [
+        ((1,), {"a": replace(runs(0.4), gpus=(1,)), "old": runs(0.8)}, True, ()),
+        ((1,), {"a": runs(0.8)}, True, ()),
+        ((1,), {"large": runs(0.8), "small": replace(runs(0.5), gpus=(1,))}, False, ("small",)),
+        ((0, 1), {"x": runs(0.6), "y": replace(runs(0.5), gpus=(1,)), "z": replace(runs(0.7), gpus=(2,))}, False, "xy"),
+    ],
+    ids=["another GPU is full", "it moves to a free GPU", "only its own GPU is cleared", "each of its GPUs is"],
+)
+def test_each_gpu_has_its_own_ceiling(gpus, present, beside, evicts):
+    how = move(changed(release(a=0.4), "a", gpus=gpus), "a", present)
+    assert how == Move(lane="a", beside=beside, evicts=tuple(evicts))
+
+
+def test_on_demand_lanes_sleep_before_any_lane_is_away_and_the_longest_idle_first():
+    sleepers = {"fresh": on_demand(0.2, idle=1), "stale": on_demand(0.2, idle=9)}
+    wanted = release(a=0.3, fresh=0.2, stale=0.2)
+    assert move(wanted, "a", sleepers | {"a": runs(0.3)}) == Move(lane="a", beside=True, evicts=(), sleeps=("stale",))
+    assert move(wanted, "a", sleepers | {"old": runs(0.4)}).sleeps == ("stale", "fresh")
+    assert move(wanted, "a", sleepers | {"old": runs(0.6)}).evicts == ("old",)
+    itself = move(changed(wanted, "a", on_demand=True), "a", sleepers | {"a": on_demand(0.3)})
+    assert (itself.beside, itself.sleeps) == (False, ())
+
+
+def test_a_lane_that_is_asleep_is_started_only_if_it_has_changed():
+    asleep = on_demand(0, serving=False, resting=True)
+    present = {"same": replace(asleep, current=True), "changed": asleep}
+    assert [each.lane for each in moves(release(same=0.5, changed=0.5), present, [])] == ["changed"]
 
 
 def test_lanes_that_give_memory_back_go_first_and_the_sound_and_the_stopped_not_at_all():

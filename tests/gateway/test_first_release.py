@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from contract.catalog import OnDemand
 from tests.support import first_release
 from tests.support.commands import environment
 from tests.support.mesh import CHAT, Host, Mesh, chat_body, eventually
@@ -71,6 +73,18 @@ def test_after_a_rollback_a_limited_key_is_refused_and_never_unlimited(mesh):
         mesh["old"].chat("cortex", headers={"X-Api-Key": key}, keyed=False) for key in ("laptop-key", "guest-key")
     )
     assert [reply.status for reply in replies] == [200, 401]
+
+
+def test_an_old_gateways_request_waits_for_a_lane_that_is_asleep(mesh):
+    new = mesh["new"]
+    instances = {"worker": new.instance("worker", on_demand=OnDemand(idle_timeout=0, hold_timeout=60))}
+    new.state(instances=instances, marks={"worker": "asleep"})
+    eventually(lambda: not mesh["old"].role("worker")["ready"])
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(mesh["old"].chat, "worker")
+        eventually(lambda: new.backends()["worker"]["waiting"])
+        new.state(instances=instances)
+        assert reply.result().speaker == "new/worker"
 
 
 def test_pooling_speech_and_a_named_lane_cross(mesh):
