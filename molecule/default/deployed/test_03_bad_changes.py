@@ -44,7 +44,7 @@ def test_a_bad_model_for_the_only_copy_of_a_role_costs_no_request(mesh, key, und
     assert model in ask(mesh["orin"].client(key), "senses")[1]
 
 
-def test_prune_removes_the_bad_models_weights_and_nothing_in_use(mesh):
+def test_prune_removes_the_weights_that_no_kept_release_needs(mesh):
     def models():
         return set(mesh["orin"].shell("ls /home/ops/.cache/huggingface/hub").split())
 
@@ -54,7 +54,8 @@ def test_prune_removes_the_bad_models_weights_and_nothing_in_use(mesh):
 
     mesh.lobesctl("prune", "--apply", "-l", "orin")
 
-    assert before - models() == {"models--acme--bad"}
+    # The second is what senses ran until more than two releases ago.
+    assert before - models() == {"models--acme--bad", "models--HuggingFaceTB--SmolVLM-256M-Instruct"}
     assert not any(changes(mesh.playbook("-l", "orin")).values())
 
 
