@@ -29,6 +29,7 @@ class Pair(ExitStack):
         box = self.enter_context(Box(folder / name, lobes_proxy=True, lobes_start_timeout=PATIENCE))
         lend_environments(box.root, box.packed()["wanted"])
         box.vars["lobes_programs"] = {"vllm": str(program)}
+        box.vars["lobes_lane_port"] = 30300 + 100 * number  # tests that run beside these keep to lower ports
         box.vars["lobes_fabric"] = {"address": f"127.0.0.{number}", "interface": "lo"}
         return box
 
