@@ -133,7 +133,7 @@ def test_a_stream_that_ends_with_its_connection_is_cut_unless_it_has_said_all(ba
             await asyncio.Future()
 
         lane.script = script
-        return back.post(path, chat_body("cortex", stream=True)).body
+        return back.post(path, chat_body("cortex", stream=True, stream_options={"include_usage": True})).body
 
     assert streamed(start + end) == start + end
     before, _, after = streamed(start).partition(start)

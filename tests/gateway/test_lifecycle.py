@@ -69,7 +69,7 @@ def test_a_change_is_loaded_without_a_restart(box):
         ("keys.json", b"", "keys.json is not valid"),
         ("keys.json", b'{"own": [""]}', "a key is empty"),
         ("keys.json", None, "has no keys.json"),
-        ("marks.json", b'{"lanes": {"cortex": "asleep"}}', "marks.json is not valid"),
+        ("marks.json", b'{"lanes": {"cortex": "gone"}}', "marks.json is not valid"),
     ],
 )
 def test_a_bad_change_is_refused_and_the_last_good_config_stays(mesh, box, name, content, cause):
