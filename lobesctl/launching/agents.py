@@ -76,7 +76,7 @@ def _claude(url: str, model: Model, small: Model) -> Setup:
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(context(model)),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(output(model)),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # it would open each prompt with a new line, and spoil the prefix cache
+        "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # it would begin each prompt differently, and spoil the prefix cache
     }
     # Any of these, left in the user's shell or settings, would send their key here or their prompts elsewhere.
     others = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_SMALL_FAST_MODEL")

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import openai
 import pytest
 
+from lobesctl.launching.agents import MAX_OUTPUT
 from tests.engines.every_engine import CONTEXT, DOCUMENTS, QUESTION
 from tests.support import coding_agents
 from tests.support.commands import SCRIPT
@@ -83,7 +84,7 @@ def agent(request, tmp_path_factory):
         )
         elsewhere.shutdown()
     turns = [seen for seen in host["cortex"].seen if coding_agents.shell_of(seen.json)]
-    return SimpleNamespace(done=done, turns=turns, files=files, elsewhere=elsewhere.asked, log=host.log.read_text())
+    return SimpleNamespace(done=done, turns=turns, files=files, elsewhere=elsewhere.asked)
 
 
 class RealClients:
@@ -92,6 +93,7 @@ class RealClients:
     def test_an_agent_finishes_a_task_that_needs_its_shell(self, agent):
         assert agent.done.returncode == 0 and "box/cortex" in agent.done.stdout, agent.done.stdout + agent.done.stderr
         assert [NOTE.encode() in turn.body for turn in agent.turns] == [False, True]
+        assert agent.turns[0].json.get("max_tokens", MAX_OUTPUT) == MAX_OUTPUT
         assert "warning: cortex" not in agent.done.stderr
 
     def test_an_agent_asks_nobody_else_and_keeps_its_users_settings(self, agent):
@@ -103,7 +105,8 @@ class RealClients:
         limit = "max_output_tokens" if first.path == "/v1/responses" else "max_tokens"
         body = first.json | {"model": "cortex", limit: 4}
         headers = {name: value for name, value in first.headers.items() if name.lower().startswith("anthropic-")}
-        whole = box.post(first.path, body, headers=headers)
+        unstreamed = {name: value for name, value in body.items() if not name.startswith("stream")}
+        whole = box.post(first.path, unstreamed, headers=headers)
         assert whole.status == 400 and str(CONTEXT) in whole.message, "its length is all that vLLM may object to"
         reply = box.post(first.path, shortened(body), headers=headers)
         assert reply.status == 200, reply.body
