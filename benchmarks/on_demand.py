@@ -40,12 +40,21 @@ def call(port: int, path: str, body: object = None) -> http.client.HTTPConnectio
     return connection
 
 
-def first_token(port: int) -> float:
-    """When it came. No two prompts begin alike, so no cache shortens one."""
+def question() -> dict[str, object]:
+    """No two begin alike, so no cache shortens one."""
     system = {"role": "system", "content": f"{next(_asked)}: You are a helpful assistant, who answers in a few words."}
     messages = [system, {"role": "user", "content": "What is the capital of France?"}]
-    body = {"model": LANE, "messages": messages, "stream": True, "max_tokens": 2, "temperature": 0}
-    with closing(call(port, CHAT, body)) as connection:
+    return {"model": LANE, "messages": messages, "max_tokens": 2, "temperature": 0}
+
+
+def prompt_tokens(port: int) -> int:
+    with closing(call(port, CHAT, question())) as connection:
+        return int(json.load(connection.getresponse())["usage"]["prompt_tokens"])
+
+
+def first_token(port: int) -> float:
+    """When it came."""
+    with closing(call(port, CHAT, question() | {"stream": True})) as connection:
         reply = connection.getresponse()
         for line in reply:
             if line.startswith(b"data: {") and json.loads(line[6:])["choices"][0]["delta"].get("content"):
@@ -108,6 +117,10 @@ def measure(host: Member, model: Path, rounds: int) -> dict[str, float]:
     [command] = [process.cmdline() for process in host.processes(str(model))]
     engine = host.deployment.state().instances[LANE].port
     with ollama(host.folder, model) as (rival, unload):
+        print(
+            f"The prompt has {prompt_tokens(host.port)} tokens for llama-server, and {prompt_tokens(rival)} for Ollama."
+        )
+        unload()
         for _ in range(rounds):
             falls_asleep()
             seconds["cold, by hand"].append(by_hand(command))
