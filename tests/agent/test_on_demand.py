@@ -13,7 +13,7 @@ from contract.state import KEEPER_SOCKET
 from tests.support.box import Box
 from tests.support.mesh import CHAT, chat_body, eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on_demand")]
+pytestmark = pytest.mark.slow
 
 PATIENCE = 120
 ENDLESS = "--tokens 3000 --tps 5"
