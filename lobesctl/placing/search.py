@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
 
-# Packing is NP-hard. This is enough to try every way on a few hosts, and takes under a second on many.
-PATIENCE = 60_000
+# Packing is NP-hard. This is enough to try every way on a few hosts, and takes a fraction of a second on many.
+PATIENCE = 20_000
 
 
 class Need(NamedTuple):

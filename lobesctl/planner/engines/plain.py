@@ -83,7 +83,7 @@ class EngineAdapter:
         return Need(weights=weights(facts, 4), cache=cache, overhead=round(PROCESS_GIB * GIB))
 
     def defies_sizing(self, lane: LanePlan) -> str | None:
-        return next((flag for flag in self.resizing if flag in told(lane)), None)
+        return next((flag for flag in told(lane) if flag in self.resizing), None)
 
     def owned_flags(self, lane: LanePlan) -> dict[str, str]:
         """Flags that the planner has to know, to keep the budget and the catalog true, and the setting of each."""
