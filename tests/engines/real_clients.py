@@ -11,7 +11,6 @@ import subprocess
 import threading
 from types import SimpleNamespace
 
-import openai
 import pytest
 
 from lobesctl.launching.agents import MAX_OUTPUT
@@ -139,8 +138,7 @@ class RealClients:
         first = responses.create(**request)
         assert responses.retrieve(first.id).output_text == first.output_text
         assert responses.create(**request, previous_response_id=first.id).usage.input_tokens > first.usage.total_tokens
-        with pytest.raises(openai.NotFoundError, match="response_not_found"):
-            responses.retrieve("resp_0")
+        assert box.get("/v1/responses/resp_0").code == (404, "response_not_found")
 
     def test_a_response_in_the_background_is_followed_and_cancelled(self, box):
         endless = {"max_output_tokens": CONTEXT - 64, "extra_body": {"ignore_eos": True}}
