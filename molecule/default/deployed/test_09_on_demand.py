@@ -27,7 +27,7 @@ def test_eight_clients_take_turns_on_three_lanes_and_no_two_ever_run(mesh, key):
     orin, gateways = mesh["orin"], list(mesh)
     lanes = {name: {"enabled": False} for name in ("cortex", "senses", "embedder", "reranker")}
     for name in LANES:
-        lanes[name] = {"model": f"/srv/{name}", "engine": "vllm", "image": "lobes-test-engine", "context": 512}
+        lanes[name] = {"model": f"/srv/{name}", "image": "lobes-test-engine", "context": 512}
         lanes[name] |= {"on_demand": True, "idle_timeout": 5, "gpu_memory_utilization": 0.5}
         orin.shell(f"mkdir -p /srv/{name}")
     mesh.edit("orin", lobes_lanes=lanes, lobes_audio=False, lobes_memory_gib=2)
