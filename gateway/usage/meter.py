@@ -18,6 +18,7 @@ DELTAS = {"/v1/messages": b'"content_block_delta"', "/v1/responses": b'.delta"'}
 OPENINGS = ("message_start", "response.created", "response.in_progress")  # whose output count is not a count yet
 # The end of a chunk of vLLM's that has a choice and a running count.
 RUNNING_COUNT = re.compile(rb'\}\],"usage":\{[^{}\n]*+(?:\{[^{}\n]*+\})?\}\}\n\n')
+TIMINGS = re.compile(rb',\s*"timings"\s*:\s*\{[^{}]*+\}')
 OVERLAP = 1024  # bytes, since `usage` may lie across two pieces of a long body
 BYTES_PER_TOKEN = 4
 
@@ -70,9 +71,12 @@ class Meter:
         self._deltas += events.count(self._delta)
         if at < 0 and not self._unread:
             return events
-        passed, dropped = [], False
+        passed: list[bytes] = []
+        dropped = False
         for line in events.splitlines(keepends=True):
             kept = self._data(line) if line.startswith(b"data:") else b"" if dropped and line.isspace() else line
+            if not kept and (timings := TIMINGS.search(line)):
+                _hand_back(timings[0], passed)
             passed.append(kept)
             dropped = not kept
         return b"".join(passed)
@@ -126,3 +130,11 @@ class Meter:
         line, self._unread = self._unread.rstrip().splitlines()[-1], b""
         self._note(counts.of_event(line[5:]))
         return line
+
+
+def _hand_back(timings: bytes, lines: list[bytes]) -> None:
+    """llama.cpp puts these on its last chunk. Had the gateway not asked for counts, that would be the one before."""
+    at = next((index for index in reversed(range(len(lines))) if lines[index].startswith(b"data:")), None)
+    if at is not None and lines[at].rstrip().endswith(b"}") and not TIMINGS.search(lines[at]):
+        head, brace, end = lines[at].rpartition(b"}")
+        lines[at] = head + timings + brace + end

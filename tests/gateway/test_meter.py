@@ -98,6 +98,16 @@ def test_counts_that_come_only_beside_the_choices_still_reach_a_caller_who_asked
     assert meter.used() == Used(1, 37, 0, 5)
 
 
+@pytest.mark.parametrize("spelled", [bytes, spaced])
+def test_the_timings_of_llama_cpp_stay_on_the_last_chunk_that_the_caller_gets(spelled):
+    timings = {"prompt_n": 37, "predicted_per_second": 9.5}
+    total = event({"choices": [], "usage": counts(2), "timings": timings})
+    meter, unasked = meter_for(), chunk("a") + chunk("b", timings=timings) + DONE
+    assert passed(meter, *map(spelled, (chunk("a"), chunk("b") + total, DONE))) == spelled(unasked)
+    assert meter.used() == Used(1, 37, 0, 2)
+    assert passed(meter_for(), chunk("b"), total, DONE) == chunk("b") + DONE
+
+
 START = named(
     "message_start", message={"usage": {"input_tokens": 5, "output_tokens": 0, "cache_read_input_tokens": 32}}
 )
