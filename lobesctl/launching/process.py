@@ -32,7 +32,8 @@ def run(program: str, setup: Setup, arguments: Sequence[str], gateway: GatewayCl
 def script(program: str, setup: Setup, arguments: Sequence[str], gateway: GatewayClient) -> Iterator[str]:
     key = f'"${{{KEY_VARIABLE}:?Set it to the key, which lobesctl keys show prints.}}"' if gateway.key else NO_KEY
     yield f"export {setup.key_variable}={key}"
-    yield from (f"export {name}={shlex.quote(value)}" for name, value in setup.variables.items())
+    variables = setup.variables | _past_proxies(gateway.url)
+    yield from (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
     for name, text in setup.files.items():
         yield f'export {name}="$(mktemp)"'
         yield f'printf %s {shlex.quote(text)} > "${name}"'

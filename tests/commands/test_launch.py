@@ -122,6 +122,12 @@ def test_the_printed_script_gives_a_program_the_same_text(tmp_path):
     assert subprocess.check_output(["sh", "-c", script], env=variables, text=True) == f"{odd}|{odd}|{odd}|mine|"
 
 
+def test_the_printed_script_keeps_the_key_from_a_web_proxy(monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "nas")
+    assert "export no_proxy=nas,127.0.0.1" in process.script("sh", Setup(), [], GATEWAY)
+
+
 def test_a_program_gets_the_key_and_the_signals_and_leaves_no_file(tmp_path):
     shell = """
         trap 'exit 7' TERM
