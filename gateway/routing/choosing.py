@@ -7,6 +7,7 @@ from msgspec import structs
 
 from contract.catalog import Task
 from gateway.config.table import Target
+from gateway.errors import bad_request
 from gateway.routing.replicas import in_order
 from gateway.routing.resolve import Ask, Choice, renew, resolve
 from gateway.server.call import Call
@@ -54,6 +55,9 @@ class Only:
 
 def choose(call: Call, task: Task, payload: Payload | None = None) -> Choice:
     model, media = (None, ()) if payload is None else (payload.model, payload)
+    # A server written in Go, such as Ollama, reads `Model` as `model`, and has other models than its lane's.
+    if payload and call.caller.lanes is not None and "model" in map(str.lower, payload.fields.keys() - {"model"}):
+        raise bad_request("This key is limited to some lanes. Name one as `model`, in lower case.")
     ask = Ask(task, model, call.marker, media, call.caller.lanes)
     choice = resolve(call.gateway.folder.config.table, ask)
     call.role = choice.destination.name

@@ -29,7 +29,8 @@ async def by_model(task: Task, call: Call) -> web.StreamResponse:
     elif task == "embed":
         tokens.check_input(call, payload)
     meter = call.start_meter()
-    if (limits := call.caller.limits) and (limits.concurrent or limits.tokens_per_day) and payload.wants_background:
+    limits = call.caller.limits
+    if limits and (limits.concurrent or limits.tokens_per_day) and payload.may_want("background"):
         raise bad_request("A background response would escape this key's limits. Leave out `background`.")
 
     def forget_body() -> None:
@@ -40,7 +41,7 @@ async def by_model(task: Task, call: Call) -> web.StreamResponse:
         intake.close()
 
     async def attempt(target: Target) -> web.StreamResponse:
-        if meter and payload.wants_stream and call.request.path in asking.PATHS:
+        if meter and payload.may_want("stream") and call.request.path in asking.PATHS:
             for options in asking.ways_to_ask(payload, meter):
                 if not asking.is_refusal(response := await send(target, target.fields | options)):
                     return response

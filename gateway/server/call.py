@@ -78,8 +78,12 @@ class Call:
             return
         try:
             caller = access.authenticate(self.request, self.gateway.folder.config)
+            if caller.lanes != self.caller.lanes:  # for a call that has yet to choose its lane, or to fall back
+                self.caller = msgspec.structs.replace(self.caller, lanes=caller.lanes)
             if self.role != "none":
                 caller.check(self.role)
+            if self.meter and self.meter.target:
+                caller.check(self.meter.target.name)
         except ApiError as refusal:
             self.interrupt(refusal)
 

@@ -24,7 +24,7 @@ PART_TYPES = {
 # Quotes inside a JSON string are escaped, so text that only speaks of such a part cannot match.
 PARTS = {kind: re.compile(rb'"type"\s*:\s*"(?:%b)"' % "|".join(types).encode()) for kind, types in PART_TYPES.items()}
 INLINE_FILES = (re.compile(rb';base64,[^"]*+'), re.compile(rb'"data": ?"[^"]*+'))
-TRUE = Raw(b"true")
+TRUE, FALSE, NULL = Raw(b"true"), Raw(b"false"), Raw(b"null")
 MASK = rb"\u0000" + secrets.token_hex(8).encode()
 
 
@@ -121,9 +121,9 @@ class Payload:
     def wants_stream(self) -> bool:
         return self.fields.get("stream") == TRUE
 
-    @property
-    def wants_background(self) -> bool:
-        return bytes(self.fields.get("background", b"null")) not in (b"null", b"false")
+    def may_want(self, flag: str) -> bool:
+        """Whether an engine could take that field for true, as vLLM does 1 and "yes"."""
+        return self.fields.get(flag, NULL) not in (NULL, FALSE)
 
     def text_size(self) -> int:
         """In bytes, without images and other files."""

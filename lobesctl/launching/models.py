@@ -58,7 +58,9 @@ def _offer(typed: str | None, gateway: GatewayClient) -> Offer:
     if name is None:
         chatting = (model.id for model in listed.values() if model.task == "generate" and model.id not in names)
         remedy = nearest(wanted.lower(), chatting) if typed else f"Name another with --model. {nearest('', chatting)}"
-        raise Failure(f"'{wanted}' is not ready at {gateway.url}. {_reason(gateway, wanted) or remedy}")
+        if reason := _reason(gateway, wanted):
+            raise Failure(f"'{wanted}' is not ready at {gateway.url}. {reason}")
+        raise Failure(f"'{wanted}' is not ready at {gateway.url}, or this key may not use it. {remedy}")
     if listed[name].task != "generate":
         raise Failure(f"{name} does not generate text: its task is {listed[name].task}. Name another with --model.")
     return Offer(gateway, listed[name], listed.get(SMALL))

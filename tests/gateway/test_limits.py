@@ -6,9 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from contract.keys import LimitedKey
+from contract.keys import Keys, LimitedKey
 from gateway.errors import ApiError
 from gateway.usage.limits import DAY, Allowance
+from lobesctl.asking import Audience
+from lobesctl.errors import Failure
+from lobesctl.gateways import GatewayClient
+from lobesctl.launching.models import find
 from tests.support.mesh import CHAT, Host, chat_body, eventually
 
 KEYS = {
@@ -93,6 +97,13 @@ def test_a_key_reaches_only_its_lanes_by_whatever_name(mesh, front):
     assert mesh["back"]["cortex"].seen == mesh["back"]["fallback"].seen == []
 
 
+def test_a_second_model_in_another_case_reaches_no_server(mesh, front):
+    body = chat_body("coder", Model="acme/other")
+    assert front.post(CHAT, body, headers=key("guest")).code == (400, "invalid_request")
+    assert not front["coder"].seen
+    assert front.post(CHAT, body, headers=key("laptop")).status == 200
+
+
 def test_other_lanes_are_not_listed(front):
     def get(path):
         return front.get(path, headers=key("guest"))
@@ -102,6 +113,11 @@ def test_other_lanes_are_not_listed(front):
     assert {entry["id"] for entry in get("/v1/models/supported").json["data"]} <= {"acme/coder"}
     assert get("/status").json["peers"] == [] != front.get("/status").json["peers"]
     assert get("/metrics").code == (403, "route_not_allowed")
+
+
+def test_launch_tells_a_guest_of_its_lanes_where_the_default_is_not_one(front):
+    with pytest.raises(Failure, match=r"this key may not use it\..*Choose from: coder\."):
+        find(Audience({"front": GatewayClient(front.origin, "guest-key")}, None), None)
 
 
 def test_a_fallback_lane_stands_in_only_for_a_key_that_may_use_it(mesh, door):
@@ -136,6 +152,30 @@ def test_each_limit_holds_for_its_own_key_and_outlasts_a_reload(mesh, front):
     eventually(lambda: front.chat("coder", headers=key("single")).status == 200)
     assert front.post(CHAT, b"{", headers=key("single")).status == 400
     assert front.chat("coder", headers=key("single")).status == 200
+
+
+def test_a_lane_that_is_taken_from_a_key_is_gone_as_a_fallback_and_for_a_body_that_is_still_arriving(mesh):
+    back, body = mesh["back"], json.dumps(chat_body("fallback")).encode()
+    back.mark(cortex="draining")
+    back["fallback"].holds()
+    held = (back.config / "keys.json").read_bytes()
+
+    def allow(*lanes):
+        back.load("keys.json", Keys(own=(back.key,), limited={"wide": LimitedKey(key="wide-key", lanes=lanes)}))
+
+    allow("cortex", "fallback")
+    with (
+        closing(back.open("POST", CHAT, None, key("wide", {"Content-Length": str(len(body))}))) as arriving,
+        closing(back.open("POST", CHAT, chat_body("cortex"), key("wide"))) as fallen_back,
+    ):
+        try:
+            eventually(lambda: back["fallback"].seen)
+            allow("cortex")
+            assert fallen_back.getresponse().status == 403
+            arriving.send(body)
+            assert arriving.getresponse().status == 403
+        finally:
+            back.load("keys.json", json.loads(held))
 
 
 def test_revoking_a_key_or_its_lane_ends_its_streams_and_no_other(mesh, front, lane):

@@ -87,6 +87,12 @@ def test_a_stream_that_the_caller_cuts_has_the_engines_count(door, lane, added):
     eventually(lambda: added(door) == [1, prompt_tokens(body), 1, 0])
 
 
+def test_a_stream_is_counted_by_the_engine_however_it_was_asked_for(door, added):
+    body = chat_body("cortex", "x" * 400, stream=1)
+    assert b"usage" not in door.post(CHAT, body).body
+    assert added(door) == [1, prompt_tokens(body), 1, 0]
+
+
 @pytest.mark.parametrize("refused", ["continuous_usage_stats", "stream_options"])
 def test_a_server_that_refuses_the_gateways_options_is_asked_without_them(door, lane, added, refused):
     async def strict(request, answer):
