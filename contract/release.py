@@ -49,6 +49,7 @@ class Service:
     on_demand: bool = False
     hosts: tuple[str, ...] = ()  # that carry the lane, if there are several. The head is first.
     rank: int = 0  # this host's place among them
+    tie: str = ""  # a digest of the settings that they must all have
     gpu: bool = False
     thinks: bool  # it may spend a short answer on reasoning
     forces_tools: bool = True  # if it takes tools at all, it obeys `tool_choice`

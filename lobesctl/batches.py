@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lobesctl.errors import Refusal
+
 
 def batches(plans: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """Takes the playbooks' `plan` of each host that changes, in the inventory's order."""
@@ -18,3 +20,15 @@ def batches(plans: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
             found.append([])
         found[-1] += group
     return found
+
+
+def refuse_mismatches(stored: Mapping[str, Mapping[str, Any]]) -> None:
+    """Takes the release that each host of a rollback returns to. These need not be of one deploy."""
+    carried = {
+        host: {(tuple(each["hosts"]), each["tie"]) for each in release["services"] if each["hosts"]}
+        for host, release in stored.items()
+    }
+    torn = {tie[0] for ties in carried.values() for tie in ties for host in tie[0] if tie not in carried.get(host, ())}
+    if torn:
+        fault = "would not all return to the same settings of the lane that they carry together"
+        raise Refusal([f"{', '.join(hosts)} {fault}. Edit the inventory, and deploy." for hosts in sorted(torn)])

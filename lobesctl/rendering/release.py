@@ -165,6 +165,7 @@ def _describe(host: HostPlan, placed: _Placed, service_file: str) -> manifest.Se
         on_demand=bool(lane and lane.given.on_demand),
         hosts=lane.rank.hosts if lane and lane.rank else (),
         rank=lane.rank.index if lane and lane.rank else 0,
+        tie=lane.rank.digest if lane and lane.rank else "",
         gpu=service.gpu != "none",
         thinks=service.thinks,
         forces_tools=service.forces_tools,

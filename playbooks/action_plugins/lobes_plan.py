@@ -8,6 +8,7 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.vars import transform_to_native_types
 
 from lobesctl import playbook_inputs
+from lobesctl.batches import refuse_mismatches
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet
 from lobesctl.inventory import Inventory, group_variables
@@ -37,6 +38,7 @@ class ActionModule(ActionBase):
             plans = playbook_inputs.describe(fleet)
             if args["pack"]:
                 stored = transform_to_native_types(args["stored"])
+                refuse_mismatches(stored)
                 packed = playbook_inputs.pack(fleet, Path(constants.DEFAULT_LOCAL_TMP), stored, save_keys=save)
                 plans = {name: plan | packed[name] for name, plan in plans.items()}
                 for warning in fleet.plan.warnings:

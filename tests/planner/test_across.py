@@ -1,7 +1,9 @@
+from dataclasses import asdict
+
 import pytest
 
 from contract.keys import Keys
-from lobesctl.batches import batches
+from lobesctl.batches import batches, refuse_mismatches
 from lobesctl.errors import Refusal
 from lobesctl.rendering.release import render_release, secret_files
 from lobesctl.rendering.write import write_folder
@@ -105,3 +107,15 @@ def test_a_lane_sees_only_its_own_gpus():
 def test_hosts_that_share_a_lane_change_together(ties, serial, expected):
     plans = {name: {"tied": list(tied), "serial": serial} for name, tied in ties.items()}
     assert list(map("".join, batches(plans))) == expected
+
+
+def test_a_rollback_is_refused_unless_every_host_returns_to_the_same_settings(tmp_path):
+    def releases(inventory):
+        return {name: asdict(render_release(each, tmp_path).manifest) for name, each in plan(inventory).hosts.items()}
+
+    now, shorter, apart = releases(pair()), releases(pair({"context": 4096})), releases(pair({"across": []}))
+    refuse_mismatches(now)
+    refuse_mismatches(apart)
+    for stored in (now | {"b": shorter["b"]}, now | {"b": apart["b"]}, now | {"a": apart["a"]}, {"a": now["a"]}):
+        with pytest.raises(Refusal, match=r"^a, b would not all return to the same settings [^\n]+$"):
+            refuse_mismatches(stored)
