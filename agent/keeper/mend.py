@@ -193,6 +193,7 @@ def _sickness(instance: Instance, process: Process | None, health: str, reason: 
         return "it ran out of memory" if process.killed_for_memory else f"it {process.state}"
     if health == "failing":
         return reason or "it did not answer requests"
-    if health not in ("ok", "suspect") and not http.healthy(instance.port):
+    # One that drains is at work, and may be too busy for a probe. If it hangs, its requests time out.
+    if health not in ("ok", "suspect", "draining") and not http.healthy(instance.port):
         return reason or "it did not answer its health check"
     return None

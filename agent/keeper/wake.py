@@ -5,7 +5,7 @@ It stays in memory, since starting Python would take as long as a small model's 
 
 from __future__ import annotations
 
-import os
+import select
 import socket
 import sys
 import time
@@ -34,12 +34,12 @@ PHASES: dict[Mark | None, Phase] = {None: "awake", "draining": "closed", "asleep
 
 def main(deployment: Deployment) -> None:
     """`watch` keeps the socket, and passes it as the input, so a want outlives a restart of this process."""
-    waiters, watch = Waiters(socket.socket(fileno=sys.stdin.fileno())), os.getppid()
+    waiters = Waiters(socket.socket(fileno=sys.stdin.fileno()))
     used_at: dict[str, float] = {}
     while True:
         with deployment.locked():
             live = deployment.live()
-            if os.getppid() != watch or live is None or (deployment.root / DOWN).exists():
+            if _watch_has_gone() or live is None or (deployment.root / DOWN).exists():
                 return
             try:
                 turn = Turn(deployment, live, waiters, used_at)
@@ -53,6 +53,11 @@ def main(deployment: Deployment) -> None:
             time.sleep(IDLE_SECONDS)
         else:
             waiters.wait(pause)
+
+
+def _watch_has_gone() -> bool:
+    """It holds the other end of the output. The parent's id would not tell, since a watch may become the guard."""
+    return bool(select.select([sys.stdout], [], [], 0)[0])
 
 
 class Turn:
@@ -143,7 +148,7 @@ class Turn:
             kept_its_port = lanes.nominate_in_place(self.deployment, self.live, lane).port == port
             self.instances.uncache()
             self.instances.start(lane, tries=1, resume=kept_its_port and not self.troubles.of(lane).streak)
-        except StepFailed as failure:
+        except (StepFailed, OSError) as failure:
             self.troubles.fail(lane, str(failure))
             self.deployment.mark(lane, "asleep")
             if lane in self.deployment.state().candidates:

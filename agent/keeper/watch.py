@@ -35,7 +35,7 @@ def watch() -> None:
         if orders.get("on_demand") and not os.path.exists(KEEPER_SOCKET):
             return  # the guard starts another watch, which makes it anew
         if (wake is None or wake.poll() is not None) and orders.get("on_demand"):
-            wake = subprocess.Popen(command("wake"), stdin=listener.fileno(), stdout=subprocess.DEVNULL)
+            wake = subprocess.Popen(command("wake"), stdin=listener.fileno(), stdout=subprocess.PIPE)
         time.sleep(max(0, min(POLL_SECONDS, due - time.monotonic())))
 
 

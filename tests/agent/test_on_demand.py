@@ -1,6 +1,8 @@
 """On-demand lanes, with the real keeper and gateway. `poet` and `critic` do not fit together."""
 
+import errno
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -8,7 +10,9 @@ import pytest
 
 from agent import lifecycle
 from agent.errors import StepFailed
-from agent.keeper import guard, watch
+from agent.instances import Instances
+from agent.keeper import guard, mend, wake, watch
+from agent.keeper.waiters import Waiters
 from contract.state import KEEPER_SOCKET
 from tests.support.box import Box
 from tests.support.mesh import CHAT, chat_body, eventually
@@ -138,6 +142,22 @@ def test_a_lane_or_a_keeper_that_is_killed_costs_the_next_request_only_time(box)
     assert says(box, "critic") == "critic"
 
 
+def test_a_guard_that_is_killed_leaves_no_second_process_to_undo_what_the_first_decides(box):
+    earlier = set(eventually(lambda: box.processes("agent wake"), PATIENCE))
+    for process in box.processes("agent guard"):
+        process.kill()
+    eventually(lambda: earlier.isdisjoint(box.processes("agent wake")), PATIENCE)
+    assert says(box, "brief") == "brief"
+
+
+def test_a_lane_that_drains_is_not_stopped_for_a_probe_that_it_misses(box, monkeypatch):
+    monkeypatch.setattr(mend.http, "healthy", lambda port: False)
+    instance = box.deployment.state().instances["critic"]
+    process = Instances(box.deployment, box.deployment.live()).processes()[instance.name]
+    assert mend._sickness(instance, process, "draining", None) is None
+    assert mend._sickness(instance, process, "down", None)
+
+
 def test_a_deploy_and_its_failure_make_room_to_verify_and_lose_no_request(box):
     box.lane("poet", "bard", options="--broken", **LARGE)
     brief = box.starts("brief")
@@ -178,6 +198,18 @@ def test_up_wakes_a_lane_and_down_keeps_it_from_waking(box):
         assert awake(box) == [lane]
     box.step("unlock")
     eventually(lambda: health(box)["poet"] == "ok")
+
+
+def test_a_fault_of_the_host_fails_a_start_like_any_other(deployed, monkeypatch):
+    def start(*_, **__):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(Instances, "start", start)
+    deployment = deployed.deployment
+    with deployment.locked(), socket.create_server(("127.0.0.1", 0)) as listener:
+        wake.Turn(deployment, deployment.live(), Waiters(listener), {})._wake("brief")
+        status, body = ask(deployed, "brief")
+    assert status == 503 and "Permission denied" in body
 
 
 def test_a_host_whose_lanes_are_all_always_on_again_runs_them_and_no_third_process(box):
