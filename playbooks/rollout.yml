@@ -12,6 +12,13 @@
           replacing it would cut the mesh off. Run `lobesctl keys pull`, then deploy again.
       when: plan.conflicts | length > 0
 
+    - name: A lane that starts on several hosts has them all
+      ansible.builtin.fail:
+        msg: >-
+          This host has to start a lane together with {{ plan.needed | select('in', absent) | join(', ') }}, which
+          cannot be reached. Nothing was changed. Try again later, or leave out {{ plan.tied | join(', ') }} with -l.
+      when: plan.needed | select('in', absent) | length > 0
+
     - name: The operator knows what will change
       ansible.builtin.debug:
         msg: "{{ ['To do: ' ~ plan.notes | join(', ') ~ '.'] + plan.away + (busy if plan.changing else []) }}"

@@ -66,6 +66,7 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
             "pending": bool(notes),
             "notes": notes,
             "tied": sorted(release.tied_hosts | (live.tied_hosts if live else set())),
+            "needed": sorted({host for move in moves for host in release.lanes[move.lane].hosts}),
             "rekeyed": not keys_are_current,
             "away": list(_away(before, after, moves, present)),
             "changing": holding.holder.who if holding else None,

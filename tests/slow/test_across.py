@@ -9,7 +9,7 @@ from tests.engines.test_vllm import ENV
 from tests.support import real_engines
 from tests.support.box import ENGINE, Box, lend_environments, script
 from tests.support.commands import lobesctl
-from tests.support.mesh import eventually
+from tests.support.mesh import eventually, free_port
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +64,15 @@ def test_a_bad_change_takes_both_hosts_back_and_neither_changes_alone(tmp_path):
         assert pair.releases() == before
         eventually(lambda: worker.says("big") == "big")
         assert head.backends()["big"]["restarts"] == 0
+
+
+def test_a_lane_is_not_started_while_one_of_its_hosts_cannot_be_reached(tmp_path):
+    with Pair(tmp_path, script(tmp_path / "vllm", RANKED_ENGINE)) as pair:
+        pair.head.lane("big", across=["worker"])
+        pair.head.vars |= {"ansible_connection": "ssh", "ansible_host": "127.0.0.1", "ansible_port": free_port()}
+        output = " ".join(pair.run("deploy", "--apply", status=1).split())
+        assert "has to start a lane together with head, which cannot be reached" in output
+        assert pair.worker.deployment.live() is None
 
 
 def test_a_real_vllm_answers_across_two_hosts_and_heals_when_its_worker_is_killed(tmp_path):
