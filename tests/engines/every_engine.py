@@ -11,6 +11,8 @@ import pytest
 import yaml
 from anthropic import Anthropic
 
+from lobesctl.fleet import Fleet
+from lobesctl.inventory import Inventory
 from tests.support.commands import lobesctl
 from tests.support.mesh import Host, eventually
 
@@ -28,6 +30,7 @@ class Box(Host):
         self.inventory, self.weights = folder / "hosts.yml", folder / "weights"
         self.vars |= {
             "ansible_python_interpreter": sys.executable,
+            "lobes_edition": 2,
             "lobes_runtime": "native",
             "lobes_dir": str(folder / "lobes"),
             "lobes_hf_cache": str(self.weights),
@@ -50,6 +53,15 @@ class Box(Host):
             yield self
         finally:
             self.run("reset", "--apply")
+
+    def planned(self, lane):
+        inventory = Inventory(sources=(str(self.inventory),), hosts={"box": self.vars}, selected=("box",))
+        return Fleet(inventory).hosts[0].lanes[lane]
+
+    def logged(self, service, pattern):
+        """The last figure of that form in an engine's log."""
+        log = (self.inventory.parent / f"lobes/logs/{service}.log").read_text(errors="replace")
+        return float(re.findall(pattern, log)[-1].replace(",", ""))
 
     def ask(self, model, messages=ASKED, **options):
         options = {"temperature": 0, "max_tokens": 12} | options

@@ -29,14 +29,14 @@ def box(tmp_path_factory):
 
     lanes = {
         "cortex": lane("acme/chat-GGUF:f16", "--parallel=1"),
-        "senses": lane("acme/vision-GGUF"),
+        "senses": {"model": "acme/vision-GGUF", "args": ["--threads=1", "--verbosity=4"]},  # it then logs its sizes
         "embedder": lane(models / "embed.gguf", context=256),
         "reranker": lane(models / "rerank.gguf"),
         "coder": lane(models / "chat.gguf", task="generate", adapters={"noisy": str(models / "adapter.gguf")}),
         "eyes": lane(models / "vision.gguf", task="generate", projector=str(models / "projector.gguf")),
     }
     # Tests that run beside these keep to lower ports.
-    box = Box(folder, lanes, lobes_programs={"llama.cpp": str(server)}, lobes_lane_port=30000)
+    box = Box(folder, lanes, lobes_programs={"llama.cpp": str(server)}, lobes_lane_port=30000, lobes_memory_gib=12)
     with Hub() as hub:
         hub.publish("acme/chat-GGUF", {"chat-Q4_K_M.gguf": b"not this one", **parts})
         hub.publish(
@@ -79,6 +79,16 @@ class TestLlamaCpp(EveryEngine):
     def test_only_the_named_quantization_was_fetched(self, box):
         fetched = sorted(path.name for path in box.weights.glob("hub/*chat*/snapshots/**/*.gguf"))
         assert fetched == ["chat-F16-00001-of-00002.gguf", "chat-F16-00002-of-00002.gguf"]
+
+    def test_a_model_in_no_table_is_sized_from_its_id_as_llama_server_reports(self, box):
+        senses = box.planned("senses")
+        assert (senses.served.context, senses.concurrency) == (8192, 2)
+        cache = box.logged("vllm-multimodal", r"kv_cache: size = +([\d.]+) MiB")
+        weights = box.logged("vllm-multimodal", r"model buffer size = +([\d.]+) MiB")
+        projector = (real_engines.models() / "projector.gguf").stat().st_size
+        assert (senses.need.weights - projector) / 2**20 == pytest.approx(weights, rel=0.02)
+        assert senses.need.cache / 2**20 == pytest.approx(cache, rel=0.01)
+        assert box.ask("senses").choices[0].message.content
 
     def test_an_adapter_changes_the_answer_and_leaves_its_base_alone(self, box):
         plain = pytest.approx(box.confidence("cortex"), abs=0.02)

@@ -4,16 +4,18 @@ import json
 
 import pytest
 
+from lobesctl.planner.engines.vllm import SPARE, request
+from lobesctl.planner.registry import shipped
 from tests.engines.every_engine import CHAT_MODEL, CONTEXT, DOCUMENTS, QUESTION, Box, EveryEngine
 from tests.engines.real_clients import RealClients, agent  # noqa: F401 (a fixture)
 from tests.support import real_engines
 
 pytestmark = pytest.mark.slow
 
+UNLISTED = "sentence-transformers/all-MiniLM-L12-v2"
 ENV = {
     "HF_HUB_OFFLINE": "1",  # so it can load only what lobes fetched
     "VLLM_ENABLE_RESPONSES_API_STORE": "1",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",  # its threads spin while they wait for each other, which is ruinous on shared cores
 }
@@ -28,11 +30,13 @@ def box(tmp_path_factory):
 
     lanes = {
         "cortex": lane("--max-num-seqs=1", model=CHAT_MODEL, context=CONTEXT, tool_parser="hermes", adapters=adapters),
-        "embedder": lane(model="sentence-transformers/all-MiniLM-L6-v2"),
-        "reranker": lane(model="cross-encoder/ms-marco-MiniLM-L6-v2"),
+        "embedder": lane(model=UNLISTED),
+        "reranker": lane(model="cross-encoder/ms-marco-MiniLM-L6-v2", env=ENV | {"VLLM_CPU_KVCACHE_SPACE": "1"}),
     }
     # Tests that run beside these keep to lower ports.
-    box = Box(tmp_path_factory.mktemp("vllm"), lanes, lobes_programs={"vllm": str(program)}, lobes_lane_port=30100)
+    variables = {"lobes_programs": {"vllm": str(program)}, "lobes_lane_port": 30100, "lobes_memory_gib": 12}
+    # An entry of the owner's makes a shipped model follow the lock, like any other.
+    box = Box(tmp_path_factory.mktemp("vllm"), lanes, lobes_models={CHAT_MODEL: {}}, **variables)
     with box.deployed():
         yield box
 
@@ -42,6 +46,19 @@ class TestVllm(EveryEngine, RealClients):
     has_cache_gauge = True
     reports = "cache"
     counts_each_chunk = True
+
+    def test_the_cache_that_lobes_sized_holds_the_tokens_that_it_was_meant_to(self, box):
+        meant = 2 * CONTEXT + SPARE
+        assert box.planned("cortex").need.cache == request(box.planned("cortex"), meant)
+        assert box.logged("vllm-primary", r"KV cache size: ([\d,]+) tokens") == pytest.approx(meant, rel=0.1)
+        assert box.logged("vllm-primary", r"Maximum concurrency for 512 tokens per request: ([\d.]+)x") >= 2
+
+    def test_a_model_in_no_table_runs_from_its_id_at_the_locked_revision(self, box):
+        assert UNLISTED not in shipped().models
+        assert box.role("embedder")["context"] == 128
+        [snapshot] = box.weights.glob("hub/*L12*/snapshots/*")
+        assert snapshot.name == box.planned("embedder").facts.revision
+        assert box.openai.embeddings.create(model=UNLISTED, input=QUESTION).data
 
     def test_a_forced_tool_call(self, box):
         city = {"type": "string", "enum": ["Paris", "Rome"]}
