@@ -1,9 +1,12 @@
 """Which lanes a host runs, and on which engines: its shape, fitted to its card, under the user's `lobes_lanes`."""
 
+from msgspec.structs import replace
+
 from contract.catalog import Model, Task
 from lobesctl.errors import nearest
 from lobesctl.planner.additions import spelled
 from lobesctl.planner.engines import adapter_of, usual_engine
+from lobesctl.planner.engines.plain import stated_flags
 from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.registry import Budget, Card, ModelEntry, Registry, Shape, Slot
 from lobesctl.planner.settings import LaneSettings, Settings
@@ -114,7 +117,9 @@ class LanePlanner:
             facts=self._facts(source, follows_lock, named) if sizable else None,
             unified=self.card.unified or not gpu,
         )
-        return adapter.describe(derive(lane, adapter, self.card, self._own_budgets(name)))
+        return adapter.describe(
+            derive(replace(lane, told=stated_flags(lane)), adapter, self.card, self._own_budgets(name))
+        )
 
     def _facts(self, source: str, follows_lock: bool, named: bool) -> Facts | None:
         """Shipped facts check a role's budget. They stand in for the lock only if they are whole."""

@@ -38,6 +38,7 @@ class LanePlan(Struct, frozen=True, kw_only=True):
     program: str | None  # from lobes_programs
     given: LaneSettings
     gpus: tuple[int, ...] = (0,)  # which hold it on this host. A host without a GPU has the one memory, 0.
+    told: dict[str, str] = {}  # the flags that the model, the budgets and `args` state, each with its value
     follows_lock: bool = False  # `lock` reads its model. A shipped one in a role has its shape's settings instead.
     facts: Facts | None = None
     derived: tuple[str, ...] = ()  # the fields that the planner chooses from those facts

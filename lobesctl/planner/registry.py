@@ -11,6 +11,8 @@ from contract.catalog import Gauges, Task
 from lobesctl.planner.sizing.facts import Facts
 from lobesctl.project import DATA
 
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader  # the first is ten times as fast
+
 Device = Literal["gpu", "cpu"]
 Flags = dict[str, Any]  # without the dashes; true is a bare flag, false drops one, and a mapping is passed as JSON
 
@@ -176,7 +178,7 @@ def shipped() -> Registry:
     """Only a command calls this. Everything below one is given its registry."""
     merged: dict[str, Any] = {}
     for path in sorted(DATA.glob("*.yml")):
-        merged |= yaml.safe_load(path.read_bytes())
+        merged |= yaml.load(path.read_bytes(), _LOADER)
     for name, card in merged["shipped_cards"].items():
         card.update(name=name, family=name)
     for name, shape in merged["shipped_shapes"].items():

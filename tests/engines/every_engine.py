@@ -81,12 +81,13 @@ class Box(Host):
 
 
 class EveryEngine:
-    """Needs a fixture `box` with CHAT_MODEL as a cortex that takes one request at a time, and the two MiniLMs."""
+    """Needs a fixture `box` with CHAT_MODEL as a cortex that takes one request at a time, and two MiniLMs."""
 
     engine: str
     has_cache_gauge: bool
     counts_each_chunk: bool
     reports: str
+    near = 0.8  # how close its embedder puts a question to the answer
 
     def test_the_deploy_shows_what_the_engine_took(self, box):
         assert re.search(rf"cortex took, by its engine's report: .*{self.reports} \d\.\d\d GiB", box.deploy.stdout)
@@ -156,7 +157,7 @@ class EveryEngine:
         reply = box.openai.embeddings.create(model="embedder", input=[QUESTION, *DOCUMENTS])
         question, unrelated, answer = (entry.embedding for entry in reply.data)
         assert len(question) == 384
-        assert math.dist(question, answer) < 0.8 < 1.2 < math.dist(question, unrelated)
+        assert math.dist(question, answer) < self.near < 1.2 < math.dist(question, unrelated)
 
     def test_rerank_puts_the_answer_first(self, box):
         reply = box.post("/v1/rerank", {"model": "reranker", "query": QUESTION, "documents": DOCUMENTS})

@@ -1,6 +1,7 @@
 """lobes deploys a real vLLM, built for a CPU."""
 
 import json
+import re
 
 import pytest
 
@@ -41,10 +42,18 @@ def box(tmp_path_factory):
         yield box
 
 
+def test_vllm_has_every_parser_that_lobes_may_choose():
+    [package] = real_engines.vllm().parents[1].glob("lib/python*/site-packages/vllm")
+    for kind, folder in {"tool": "tool_parsers", "reasoning": "reasoning"}.items():
+        registered = re.findall(r'^    "(\w+)": \(', (package / folder / "__init__.py").read_text(), re.MULTILINE)
+        assert {getattr(rule, kind) for rule in shipped().parsers} - {None} <= set(registered)
+
+
 class TestVllm(EveryEngine, RealClients):
     engine = "vllm"
     has_cache_gauge = True
     reports = "cache"
+    near = 0.85
     counts_each_chunk = True
 
     def test_the_cache_that_lobes_sized_holds_the_tokens_that_it_was_meant_to(self, box):

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from contract.release import Download
-from lobesctl.planner.engines.plain import NO_PARSER, EngineAdapter, Place, as_text, is_local, known, told
+from lobesctl.planner.engines.plain import NO_PARSER, EngineAdapter, Place, as_text, is_local, known
 from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.registry import Flags
 from lobesctl.planner.sizing.cache import plain
@@ -70,14 +70,14 @@ class LlamaCpp(EngineAdapter):
         return int(stated) if stated.isdecimal() else None if lane.locked else SLOTS
 
     def defies_sizing(self, lane: LanePlan) -> str | None:
-        flags = told(lane)
+        flags = lane.told
         some = (flag for flag in ("-ngl", "--n-gpu-layers", "--gpu-layers") if flags.get(flag, "all") not in ALL_LAYERS)
         return next(some, None) or super().defies_sizing(lane)
 
     def need(self, lane: LanePlan, context: int, concurrency: int) -> Need | None:
         if not (facts := known(lane)) or self.defies_sizing(lane):
             return None
-        flags, gpus = told(lane), len(lane.gpus)
+        flags, gpus = lane.told, len(lane.gpus)
         types = (flags.get(f"--cache-type-{half}") or flags.get(f"-ct{half}", "") for half in "kv")
         precision = sum(CACHE_TYPES.get(each, 2) for each in types) / 2
         cache = concurrency * plain(facts.layers, -(-context // PADDING) * PADDING, precision, BATCH)
@@ -165,7 +165,7 @@ def _apart(args: Sequence[str]) -> list[str]:
 
 
 def _stated_slots(lane: LanePlan) -> str:
-    flags = told(lane)
+    flags = lane.told
     return flags.get("-np") or flags.get("--parallel") or str(lane.given.concurrency or "")
 
 

@@ -83,7 +83,7 @@ class EngineAdapter:
         return Need(weights=weights(facts, 4), cache=cache, overhead=round(PROCESS_GIB * GIB))
 
     def defies_sizing(self, lane: LanePlan) -> str | None:
-        return next((flag for flag in told(lane) if flag in self.resizing), None)
+        return next((flag for flag in lane.told if flag in self.resizing), None)
 
     def owned_flags(self, lane: LanePlan) -> dict[str, str]:
         """Flags that the planner has to know, to keep the budget and the catalog true, and the setting of each."""
@@ -158,7 +158,7 @@ class EngineAdapter:
         )
 
     def revision(self, lane: LanePlan) -> str | None:
-        return lane.locked.revision if lane.locked and "--revision" not in told(lane) else None
+        return lane.locked.revision if lane.locked and "--revision" not in lane.told else None
 
     def repos(self, lane: LanePlan) -> dict[str, tuple[str, ...]]:
         """Each repository that the engine loads, with the patterns of the files that it needs."""
@@ -172,8 +172,8 @@ def is_local(source: str) -> bool:
     return source.startswith("/")
 
 
-def told(lane: LanePlan) -> dict[str, str]:
-    """The flags that the model, the budgets and the lane's `args` state, each with its value or the next word."""
+def stated_flags(lane: LanePlan) -> dict[str, str]:
+    """A flag in `args` that has no value of its own gets the next word."""
     stated = (lane.entry.flags if lane.entry.engine in (None, lane.engine) else {}) | lane.flags
     flags = {f"--{name}": as_text(value) for name, value in stated.items() if value is not False}
     words = pairwise((*lane.given.args, ""))

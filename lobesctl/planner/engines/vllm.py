@@ -5,7 +5,7 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from lobesctl.planner.engines.plain import NO_PARSER, EngineAdapter, Place, as_text, known, told, weights
+from lobesctl.planner.engines.plain import NO_PARSER, EngineAdapter, Place, as_text, known, weights
 from lobesctl.planner.lanes import LanePlan, Rank
 from lobesctl.planner.registry import Flags, Registry, Slot
 from lobesctl.planner.settings import Settings
@@ -54,7 +54,7 @@ class Vllm(EngineAdapter):
             )
 
     def defies_sizing(self, lane: LanePlan) -> str | None:
-        quantizes = lane.entry.quant not in ("", "none") or not told(lane).keys().isdisjoint(("--quantization", "-q"))
+        quantizes = lane.entry.quant not in ("", "none") or not lane.told.keys().isdisjoint(("--quantization", "-q"))
         while_loading = quantizes and lane.locked and lane.locked.quant == "none"
         return "--quantization" if while_loading else super().defies_sizing(lane)
 
@@ -65,7 +65,7 @@ class Vllm(EngineAdapter):
         cache = concurrency * request(lane, context) + request(lane, SPARE)
         # The process with its CUDA context, then activations and graphs, which grow with the model.
         overhead = 1.5 * GIB + min(0.1 * loaded, 3.5 * GIB)
-        sees = facts.sees and "--language-model-only" not in told(lane)
+        sees = facts.sees and "--language-model-only" not in lane.told
         overhead += GIB * sum(map(bool, (sees, lane.parallel > 1, lane.entry.speculation, lane.given.adapters)))
         drafted = 1.25 if lane.entry.speculation and lane.locked else 1
         return Need(weights=loaded, cache=round(cache * drafted), overhead=round(overhead))
@@ -88,7 +88,7 @@ class Vllm(EngineAdapter):
         revision, reasoning = self.revision(lane), lane.given.reasoning_parser or entry.reasoning_parser
         flags = {
             "revision": revision,
-            "tokenizer-revision": revision and (entry.tokenizer or "--tokenizer" in told(lane)) and "main",
+            "tokenizer-revision": revision and (entry.tokenizer or "--tokenizer" in lane.told) and "main",
             "tensor-parallel-size": lane.parallel > 1 and lane.parallel,
             "gpu-memory-utilization": lane.gpu and lane.share,
             "runner": lane.task != "generate" and "pooling",
@@ -151,7 +151,7 @@ def _limits(lane: LanePlan) -> Flags:
 
 
 def _batch(lane: LanePlan) -> int:
-    if (stated := told(lane).get("--max-num-batched-tokens", "")).isdecimal():
+    if (stated := lane.told.get("--max-num-batched-tokens", "")).isdecimal():
         return int(stated)
     if not lane.locked:
         return BATCH // 4  # vLLM chooses, and a budget must not be refused on a guess
@@ -160,11 +160,11 @@ def _batch(lane: LanePlan) -> int:
 
 def _precision(lane: LanePlan) -> int:
     """Unless it is told otherwise, it halves a model of 32 bits."""
-    return 4 if told(lane).get("--dtype") in ("float", "float32") else 2
+    return 4 if lane.told.get("--dtype") in ("float", "float32") else 2
 
 
 def _cache_precision(lane: LanePlan) -> int:
-    return 1 if told(lane).get("--kv-cache-dtype", "").startswith("fp8") else _precision(lane)
+    return 1 if lane.told.get("--kv-cache-dtype", "").startswith("fp8") else _precision(lane)
 
 
 def _divides(facts: Facts, count: int) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from lobesctl.planner.engines.plain import EngineAdapter, told
+from lobesctl.planner.engines.plain import EngineAdapter
 from lobesctl.planner.lanes import LanePlan
 from lobesctl.planner.registry import Budget, Card, ModelEntry
 from lobesctl.planner.sizes import first
@@ -44,7 +44,7 @@ def derive(lane: LanePlan, adapter: EngineAdapter, card: Card, own: Sequence[Bud
 def _described(lane: LanePlan, facts: Facts, adapter: EngineAdapter) -> ModelEntry:
     """The quantization stays out of the entry: an engine that is told none picks the fastest kernels for it."""
     entry, chats = lane.entry, lane.task == "generate"
-    stretched = not {*told(lane), *lane.given.env}.isdisjoint(adapter.stretching)
+    stretched = not {*lane.told, *lane.given.env}.isdisjoint(adapter.stretching)
     return replace(
         entry,
         context=max(entry.context or facts.context, (lane.given.context or 0) * stretched),
