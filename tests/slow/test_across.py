@@ -78,7 +78,8 @@ def test_a_lane_is_not_started_while_one_of_its_hosts_cannot_be_reached(tmp_path
 def test_a_real_vllm_answers_across_two_hosts_and_heals_when_its_worker_is_killed(tmp_path):
     (template := tmp_path / "chat.jinja").write_text("{{ messages[-1].content }} The")
     arguments = ["--enforce-eager", "--dtype=float32", "--max-num-seqs=2", f"--chat-template={template}"]
-    lane = {"model": "distilbert/distilgpt2", "engine": "vllm", "context": 256, "env": ENV, "args": arguments}
+    env = ENV | {"VLLM_CPU_KVCACHE_SPACE": "1"}
+    lane = {"model": "distilbert/distilgpt2", "engine": "vllm", "context": 256, "env": env, "args": arguments}
     with Pair(tmp_path, real_engines.vllm()) as pair:
         head, worker = pair.head, pair.worker
         head.vars["lobes_lanes"]["big"] = lane | {"across": ["worker"]}
