@@ -146,12 +146,9 @@ def _card(name: str, hardware: Hardware) -> Card:
     cards = shipped().cards
     kinds = {card.name: msgspec.convert(card, facts.WantedCard, from_attributes=True) for card in cards.values()}
     named = next((card for card in cards.values() if card.gpu_name and is_kind(kinds[card.name], hardware)), None)
-    memory = memories(hardware)[0]
-    if named and memory >= (named.memory_gib or 0) * MEMORY_TOLERANCE:
-        return named
     if named:
-        notice(f"{name}: it has {memory:g} GiB, too little for the card {named.name}, so it is generic.")
-    elif not hardware.gpus:
+        return named  # also a smaller build of it, which shares its memory and gives a container its GPU alike
+    if not hardware.gpus:
         notice(f"{name}: nvidia-smi finds no GPU, so it gets small models on its CPU.")
         return cards["cpu"]
     return cards["generic"]

@@ -14,6 +14,8 @@ from lobesctl.planner.sizes import first, size
 from lobesctl.planner.sizing.derive import derive
 from lobesctl.planner.sizing.facts import Facts
 
+SAME_MEMORY = 0.9  # of a card's usual memory. With less, a measured share no longer holds what it held.
+
 
 class LanePlanner:
     """Plans the lanes of one host. Whatever is wrong is added to `problems`."""
@@ -144,7 +146,9 @@ class LanePlanner:
         measured_on = first(*(budget.measured_on for budget in of_shape), self.shape.measured_on) or ()
         # A card that has to choose the model also knows better than the shape what context it can hold.
         card_chooses = of_card.model and not any(budget.model for budget in of_shape)
-        return [of_card, *of_shape] if card_chooses else [*of_shape, of_card], self.card.name in measured_on
+        usual_memory = self.registry.cards.get(self.card.name, self.card).memory_gib or 0
+        measured = self.card.name in measured_on and (self.card.memory_gib or 0) >= SAME_MEMORY * usual_memory
+        return [of_card, *of_shape] if card_chooses else [*of_shape, of_card], measured
 
     def _engine(self, name: str, task: Task, source: str, entry: ModelEntry, given: LaneSettings) -> tuple[str, bool]:
         """The lane's engine, and whether the flags of the card and the shape are meant for it."""

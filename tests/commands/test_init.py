@@ -58,10 +58,10 @@ def test_only_gpus_as_large_as_the_first_are_counted(init):
     assert "GPU 2 is smaller" in done.stderr
 
 
-def test_a_small_board_is_generic_and_gets_no_more_than_it_holds(init):
+def test_a_small_board_keeps_its_card_and_gets_no_more_than_it_holds(init):
     done, host = init("--audio", gpu="Orin (nvgpu), 7600")
-    assert (host["lobes_card"], host["lobes_memory_gib"], host.get("lobes_audio")) == ("generic", 7.4, None)
-    assert "7.4 GiB is too little" in done.stderr
+    assert (host["lobes_card"], host["lobes_memory_gib"], host.get("lobes_audio")) == ("orin", 7.4, None)
+    assert host["lobes_shape"] == "gateway-only" and "7.4 GiB is too little" in done.stderr
 
 
 def test_a_host_is_asked_over_ssh(init, sshd):

@@ -53,6 +53,8 @@ def test_which_cards_run_which_shapes():
         ("orin", "orin-small", {}, set()),
         ("blackwell", "spark-lobe", {}, set()),
         ("spark", "single-model", {}, {"cortex"}),
+        ("spark", "single-model", {"memory_gib": 119.7}, {"cortex"}),
+        ("spark", "single-model", {"memory_gib": 64}, set()),
         ("spark", "single-model", {"lanes": {"cortex": {"context": 4096}}}, set()),
         ("spark", "single-model", {"vllm_image": "vllm/vllm-openai:next"}, set()),
         ("spark", "mine", {"shapes": {"mine": {"like": "spark-lobe"}}}, set()),
