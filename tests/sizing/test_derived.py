@@ -171,6 +171,22 @@ def test_llama_cpp_gets_a_slot_for_each_request_and_an_even_split(plan):
     assert box.services[1].downloads == (Download(repo="acme/llama-GGUF", revision=REVISION, quant="Q4_K_M"),)
 
 
+def test_a_short_context_limits_the_sequences_only_where_lobes_sized_the_cache(plan):
+    lane = {"model": "acme/llama", "context": 4096}
+    assert flags(plan({"cortex": lane})[0])["--max-num-seqs"] == "8"
+    assert flags(plan({"cortex": lane | {"gpu_memory_utilization": 0.7}})[0])["--max-num-seqs"] == "32"
+
+
+def test_weights_that_may_be_quantized_as_they_load_refuse_no_budget_of_the_first_release():
+    own = {"acme/own": {"weights_gib": 60, "quant": "fp8"}}
+    for lane in (
+        {"model": "acme/own", "gpu_memory_utilization": 0.4},
+        {"model": "Qwen/Qwen3.5-4B", "gpu_memory_utilization": 0.06, "args": "--quantization=bitsandbytes"},
+    ):
+        cortex = planned("spark", "single-model", models=own, lanes={"cortex": lane}).lanes["cortex"]
+        assert cortex.share == lane["gpu_memory_utilization"]
+
+
 def test_a_model_with_states_gets_no_more_sequences_than_its_cache_holds(plan):
     box, _ = plan({"cortex": {"model": "acme/hybrid", "context": 8192}})
     assert 2 <= int(flags(box)["--max-num-seqs"]) <= box.lanes["cortex"].need.cache / (30 * 2146304)

@@ -55,7 +55,7 @@ class Vllm(EngineAdapter):
 
     def defies_sizing(self, lane: LanePlan) -> str | None:
         quantizes = lane.entry.quant not in ("", "none") or not lane.told.keys().isdisjoint(("--quantization", "-q"))
-        while_loading = quantizes and lane.locked and lane.locked.quant == "none"
+        while_loading = quantizes and (lane.locked or lane.entry).quant in ("", "none")
         return "--quantization" if while_loading else super().defies_sizing(lane)
 
     def need(self, lane: LanePlan, context: int, concurrency: int) -> Need | None:
@@ -145,7 +145,9 @@ def _limits(lane: LanePlan) -> Flags:
     limits = {"kv-cache-memory-bytes": fixed and (lane.need.cache or SMALLEST_CACHE)}
     if lane.task != "generate":
         return limits
-    short = lane.need.cache // max(request(lane, SHORT), 1)
+    # With a share that lobes did not derive, the cache is all that the share has left, which may be far more.
+    bounded = fixed or "gpu_memory_utilization" in lane.derived or any(each.state_bytes for each in lane.locked.layers)
+    short = lane.need.cache // max(request(lane, SHORT), 1) if bounded else SEQUENCES
     sequences = max(lane.concurrency, min(SEQUENCES, short))
     return limits | {"max-num-seqs": sequences, "max-num-batched-tokens": max(_batch(lane), sequences)}
 

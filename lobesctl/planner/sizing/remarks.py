@@ -84,7 +84,8 @@ def _certain(lane: LanePlan) -> float:
     if not lane.need:
         return 0
     if not lane.locked:
-        return lane.need.weights * ESTIMATED
+        # An owner's `weights_gib` is that of the download, which the engine may quantize as it loads.
+        return 0 if lane.follows_lock else lane.need.weights * ESTIMATED
     return lane.need.weights + (0 if lane.locked.cautious else lane.need.cache)
 
 
