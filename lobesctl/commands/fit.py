@@ -7,13 +7,14 @@ import click
 from msgspec.structs import replace
 
 from lobesctl.errors import Failure, nearest
-from lobesctl.locking import inspect
+from lobesctl.locking import as_model, inspect
 from lobesctl.options import json_option
 from lobesctl.output import notice, out, say, say_json, table
 from lobesctl.planner.additions import spelled
 from lobesctl.planner.engines import adapter_of
 from lobesctl.planner.engines.llama_cpp import BATCH as GGUF_BATCH
 from lobesctl.planner.engines.llama_cpp import is_gguf
+from lobesctl.planner.engines.plain import is_local
 from lobesctl.planner.engines.vllm import BATCH
 from lobesctl.planner.host import with_memory
 from lobesctl.planner.registry import Card, Registry, shipped
@@ -36,7 +37,9 @@ def fit(model: str, card: str | None, context: int | None, memory: float | None,
     MODEL is a hub id, REPO:QUANT for a GGUF, or a folder or .gguf file on this machine.
     """
     cards = _cards(card, memory)
-    model = _as_model(model)
+    model = as_model(f"./{model}" if Path(model).exists() and not is_local(model) else model)
+    if is_local(model) and not Path(model).exists():
+        raise Failure(f"there is no folder or file {model}.")
     facts = shipped().model_facts.get(model, Facts())
     facts = facts if facts.weights_bytes else inspect(model)
     if context and 0 < facts.context < context:
@@ -62,16 +65,6 @@ def fit(model: str, card: str | None, context: int | None, memory: float | None,
         say_json(found)
     else:
         _show(model, found, tokens)
-
-
-def _as_model(typed: str) -> str:
-    """People paste a model's address, or type a relative path."""
-    path = Path(typed).expanduser()
-    if typed.startswith(("/", ".", "~")) or path.exists():
-        if not path.exists():
-            raise Failure(f"there is no folder or file {path}.")
-        return str(path.absolute())
-    return typed.removeprefix("https://").removeprefix("huggingface.co/").removeprefix("hf.co/").strip("/")
 
 
 def _cards(typed: str | None, memory: float | None) -> list[Card]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from lobesctl import inventory, placing
 from lobesctl.errors import Failure
-from lobesctl.locking import inspect, lockfile
+from lobesctl.locking import as_model, inspect, lockfile
 from lobesctl.new_inventory import in_one_line
 from lobesctl.options import Source, reads_inventory
 from lobesctl.output import notice, say
@@ -15,6 +15,7 @@ from lobesctl.placing import Placement, files
 from lobesctl.placing.splice import merged
 from lobesctl.planner import HostPlan
 from lobesctl.planner.lanes import LanePlan
+from lobesctl.planner.settings import read_settings
 from lobesctl.planner.sizing.facts import Facts
 from lobesctl.planner.sizing.room import crowds, total
 
@@ -42,6 +43,8 @@ def place(source: Source, lanes: tuple[str, ...], replicas: int | None, write: b
     for warning in placement.after.warnings:
         if warning not in placement.before.warnings:
             notice(f"warning: {warning}")
+    for name, guessed in placement.guessed.items():
+        notice(f"warning: {name}: the memory of {', '.join(guessed)} is only a guess. Run `lobesctl lock` first.")
 
     if not placement.changes:
         say("# No change.")
@@ -63,14 +66,15 @@ def _models(lanes: tuple[str, ...]) -> dict[str, str]:
             raise Failure(f"'{typed}' is not LANE=MODEL. Write it as in coder=Qwen/Qwen3-Coder-30B-A3B-Instruct.")
         if lane in models:
             raise Failure(f"{lane} is named twice. Give it once, and use --replicas for copies.")
-        models[lane] = model
+        models[lane] = as_model(model)
     return models
 
 
 def _unlocked(models: dict[str, str], read: inventory.Inventory) -> dict[str, Facts]:
     """The facts that the planner lacks. A shipped model in a role needs none."""
     registry, found = read.registry, dict[str, Facts]()
-    token = next((str(token) for host in read.hosts.values() if (token := host.get("lobes_hf_token"))), None)
+    tokens = (read_settings(variables, registry.defaults, []).hf_token for variables in read.hosts.values())
+    token = next(filter(None, tokens), None)
     for lane, model in models.items():
         shipped = registry.model_facts.get(model)
         known = (model in registry.models and lane.lower() in registry.names) or (shipped and shipped.weights_bytes)

@@ -1,5 +1,6 @@
 """Reads what models need from the hub or from their folders, never their weights, and keeps it in `lobes.lock`."""
 
+import re
 from pathlib import Path
 
 from agent.errors import StepFailed
@@ -12,6 +13,13 @@ from lobesctl.planner.engines.llama_cpp import is_gguf, parts_of
 from lobesctl.planner.engines.plain import is_local
 from lobesctl.planner.registry import shipped
 from lobesctl.planner.sizing.facts import Facts
+
+
+def as_model(typed: str) -> str:
+    """People paste a model's address, or type a relative path."""
+    if typed.startswith((".", "~")):
+        return str((Path.home() / typed[2:] if typed.startswith("~/") else Path(typed)).absolute())
+    return typed if is_local(typed) else re.sub(r"^(https://)?(huggingface|hf)\.co/|(/tree/main)?/*$", "", typed)
 
 
 def inspect(model: str, token: str | None = None, revision: str | None = None) -> Facts:

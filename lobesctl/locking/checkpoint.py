@@ -10,7 +10,7 @@ from typing import Any
 
 from contract.catalog import Task
 from lobesctl.errors import Failure
-from lobesctl.locking.files import Files
+from lobesctl.locking.files import Files, as_word
 from lobesctl.locking.layers import Config, known_defaults, layers_of
 from lobesctl.planner.registry import Registry
 from lobesctl.planner.sizing.facts import Facts
@@ -19,6 +19,10 @@ LARGEST_TEXT = 64 << 20
 SHARD = re.compile(r"\d+(?=-of-\d+\.)")
 # In the order in which engines prefer them. Mistral's repositories hold the first two, each a whole copy.
 WEIGHTS = (r"(?!consolidated|adapter_).*\.safetensors", r"consolidated.*\.safetensors", r"pytorch_model.*\.bin")
+LENGTHS = (
+    *("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length"),
+    *("max_sequence_length", "max_seq_length", "seq_len"),
+)
 OTHER_FORMATS = (".safetensors", ".bin", ".pt", ".pth", ".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".gguf")
 
 
@@ -30,18 +34,19 @@ def read_checkpoint(files: Files, registry: Registry) -> Facts:
         (whole[key] for key in ("text_config", "llm_config") if isinstance(whole.get(key), dict)), {}
     )
     stated = {key: value for each in (whole, nested) for key, value in each.items() if value is not None}
-    architecture = str(stated.get("model_type", "an unnamed architecture"))
+    architecture = as_word(stated.get("model_type", "an unnamed architecture"))
     defaults = known_defaults(architecture, registry)
     config = Config((defaults or {}) | stated)
     if config.get("is_encoder_decoder"):
         raise Failure(f"{files.name} is an encoder-decoder, and lobes sizes only models that chat, embed or rerank.")
     heads = config.number("num_attention_heads", "n_head", "n_heads")
-    if not (config.depth and heads):
+    encodes = bool(defaults and defaults.get("encoder"))
+    layers, cautious = layers_of(config, heads, known=defaults is not None) if heads and not encodes else ((), False)
+    if not (config.depth and heads and all(each.width or each.state_bytes for each in layers)):
         raise Failure(f"the config.json of {files.name} does not give its layers and heads, so lobes cannot size it.")
 
     weights, tokenizer = _weights(files), _json(files, "tokenizer_config.json", dict)
-    layers, cautious = layers_of(config, heads, known=defaults is not None)
-    task, template = _task(files, config), _template(files, tokenizer)
+    task, template = _task(files, config, encodes), _template(files, tokenizer)
     rules = [
         rule
         for rule in registry.parsers
@@ -54,7 +59,7 @@ def read_checkpoint(files: Files, registry: Registry) -> Facts:
         files=_without_copies(files, weights) if files.revision else (),
         architecture=architecture,
         task=task,
-        context=_context(files, config, tokenizer),
+        context=_context(files, config, tokenizer, encodes),
         quant=_quant(files, config),
         weights_bytes=sum(files.sizes[name] for name in weights),
         precision=4 if config.get("dtype", config.get("torch_dtype")) == "float32" else 2,
@@ -93,6 +98,10 @@ def _json(files: Files, name: str, kind: type) -> Any:
 
 
 def _weights(files: Files) -> list[str]:
+    """Engines go by the index, and so pass over the shards of an earlier upload, and a wrong count in their names."""
+    indexed = _json(files, "model.safetensors.index.json", dict).get("weight_map")
+    if isinstance(indexed, dict) and indexed and (named := set(map(str, indexed.values()))) <= files.sizes.keys():
+        return sorted(named)
     for pattern in WEIGHTS:
         if found := [name for name in files.sizes if "/" not in name and re.fullmatch(pattern, name)]:
             break
@@ -111,17 +120,17 @@ def _without_copies(files: Files, weights: list[str]) -> tuple[str, ...]:
         path = PurePosixPath(name)
         beside = len(path.parts) == 1 and path.suffix == PurePosixPath(weights[0]).suffix
         module = re.match(r"\d+_", name)  # a further layer of sentence-transformers
-        return bool(beside or module or path.suffix not in OTHER_FORMATS)
+        return bool(name in weights or beside or module or path.suffix not in OTHER_FORMATS)
 
     kept = list(filter(needed, files.sizes))
     patterns = sorted({SHARD.sub("*", glob.escape(name)) for name in kept})
     return tuple(patterns) if len(kept) < len(files.sizes) else ()
 
 
-def _task(files: Files, config: Config) -> Task:
+def _task(files: Files, config: Config, encodes: bool) -> Task:
     if "ForSequenceClassification" in str(config.get("architectures")):
         return "rerank"
-    return "embed" if config.get("encoder") or "Pooling" in _text(files, "modules.json") else "generate"
+    return "embed" if encodes or "Pooling" in _text(files, "modules.json") else "generate"
 
 
 def _template(files: Files, tokenizer: Mapping[str, Any]) -> str:
@@ -132,17 +141,17 @@ def _template(files: Files, tokenizer: Mapping[str, Any]) -> str:
     return _text(files, "chat_template.jinja") or "\n".join(texts)
 
 
-def _context(files: Files, config: Config, tokenizer: Mapping[str, Any]) -> int:
+def _context(files: Files, config: Config, tokenizer: Mapping[str, Any], encodes: bool) -> int:
     """The least that any file allows, since vLLM refuses more."""
-    positions = config.number("max_position_embeddings", "n_positions", "seq_length", "max_seq_len")
+    positions = min(filter(None, map(config.number, LENGTHS)), default=0)
     limits = [positions, Config(_json(files, "sentence_bert_config.json", dict)).number("max_seq_length")]
-    if config.get("encoder") and positions:
-        padded = re.search("roberta|mpnet", config["model_type"])  # they count positions from 2
+    if encodes and positions:
+        padded = re.search("roberta|mpnet", str(config["model_type"]))  # they count positions from 2
         limits += [positions - 2 * bool(padded), Config(tokenizer).number("model_max_length")]
     return min(filter(None, limits), default=0)
 
 
 def _quant(files: Files, config: Config) -> str:
     if isinstance(stated := config.get("quantization_config"), dict):
-        return str(stated.get("quant_method") or stated.get("quant_algo") or "unnamed").lower()
+        return as_word(stated.get("quant_method") or stated.get("quant_algo") or "unnamed").lower()
     return "modelopt" if "hf_quant_config.json" in files.sizes else "none"

@@ -1,5 +1,6 @@
 """The files of a model, wherever they are."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -23,6 +24,11 @@ class Files:
     revision: str | None
     sizes: dict[str, int]
     open: Callable[[str], AbstractContextManager[BinaryIO]]
+
+
+def as_word(value: object) -> str:
+    """A name from a stranger's file, fit to be stored and printed."""
+    return re.sub(r"[^\w.+ -]", "_", str(value)[:64], flags=re.ASCII)
 
 
 def in_folder(folder: Path) -> Files:

@@ -11,7 +11,7 @@ from gguf.constants import GGUF_MAGIC, GGUFValueType, LlamaFileType, PoolingType
 
 from contract.catalog import Task
 from lobesctl.errors import Failure
-from lobesctl.locking.files import Files
+from lobesctl.locking.files import Files, as_word
 from lobesctl.locking.layers import DEEPEST, Config, counted, known_defaults
 from lobesctl.planner.registry import Registry
 from lobesctl.planner.sizing.facts import Facts, Layers
@@ -45,7 +45,7 @@ def read_gguf(files: Files, names: list[str], registry: Registry) -> Facts:
         task = "rerank"
     return Facts(
         revision=files.revision,
-        architecture=architecture,
+        architecture=as_word(architecture),
         task=task,
         context=own.number("context_length"),
         quant=QUANTS.get(own.number("general.file_type"), "none") if "general.file_type" in own else "none",

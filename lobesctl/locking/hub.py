@@ -74,7 +74,8 @@ def _explained(repo: str) -> Iterator[None]:
         status = error.response.status_code
         remedy = "Try again later" if status == 429 or status >= 500 else "Check its spelling, and the token"
         raise Failure(f"{hub} answered {status} for {repo}. {remedy}.") from None
-    except (OSError, ValueError, KeyError, errors.HTTPError) as error:  # type: ignore[attr-defined]
-        cause = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else str(error) or type(error).__name__
+    # A SOCKS proxy needs a package that the hub's client does not bring.
+    except (OSError, ValueError, KeyError, ImportError, errors.HTTPError) as error:  # type: ignore[attr-defined]
+        cause = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else str(error).rstrip(".") or type(error).__name__
         remedy = "Check this machine's network, proxy and HF_ENDPOINT"
         raise Unreachable(f"{hub} cannot be reached for {repo}: {cause}. {remedy}.") from None

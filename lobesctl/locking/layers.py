@@ -37,8 +37,6 @@ def counted(layers: Iterable[Layers]) -> tuple[Layers, ...]:
 
 def layers_of(config: Config, heads: int, known: bool) -> tuple[tuple[Layers, ...], bool]:
     """Those that keep something, and whether any had to be taken for full attention."""
-    if config.get("encoder"):
-        return (), False
     cached, full = config.number("num_key_value_heads") or heads, _full(config, heads)
     if not known:
         return (replace(full, count=config.depth),), True

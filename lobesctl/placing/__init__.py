@@ -23,6 +23,16 @@ class Placement(Struct, frozen=True, kw_only=True):
     before: Plan
     after: Plan
 
+    @property
+    def guessed(self) -> dict[str, list[str]]:
+        """The lanes of each changed host whose share will change, and may no longer fit, once they are locked."""
+        found: dict[str, list[str]] = {}
+        for name in self.changes:
+            for lane in self.after.hosts[name].offered.values():
+                if lane.follows_lock and not (lane.facts or lane.given.gpu_memory_utilization):
+                    found.setdefault(name, []).append(lane.name)
+        return found
+
 
 def place(
     inventory: Mapping[str, Variables],

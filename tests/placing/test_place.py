@@ -212,6 +212,7 @@ lobes:
       lobes_gpus: 2
       lobes_memory_gib: 24
       lobes_origin: "http://127.0.0.1:8000"
+      lobes_hf_token: "hf_right\\n"  # as `echo` hands it to Vault
 {}    # orin:
 """
 
@@ -222,8 +223,9 @@ def test_the_command_writes_only_when_told_and_plan_then_shows_the_lane(tmp_path
     path = tmp_path / "hosts.yml"
     path.write_text(INVENTORY.format(""))
     with Hub() as hub:
-        revision = hub.publish("acme/tiny", {"config.json": config, "model.safetensors": b"weights"})
-        shown = lobesctl("place", "-i", path, "coder=acme/tiny", HF_ENDPOINT=hub.url, HF_HOME=tmp_path / "hf").stdout
+        revision = hub.publish("acme/tiny", {"config.json": config, "model.safetensors": b"weights"}, token="hf_right")
+        pasted = "coder=https://huggingface.co/acme/tiny"
+        shown = lobesctl("place", "-i", path, pasted, HF_ENDPOINT=hub.url, HF_HOME=tmp_path / "hf").stdout
         assert (path.read_text(), (tmp_path / "lobes.lock").exists()) == (INVENTORY.format(""), False)
         lobesctl("place", "-i", path, "coder=acme/tiny", "--write", HF_ENDPOINT=hub.url, HF_HOME=tmp_path / "hf")
     line = "coder: {model: acme/tiny, gpus: [0], context: 2048}"
@@ -232,3 +234,8 @@ def test_the_command_writes_only_when_told_and_plan_then_shows_the_lane(tmp_path
     assert path.read_text() == INVENTORY.format(f"      lobes_lanes:\n        {line}\n")
     assert revision in (tmp_path / "lobes.lock").read_text()
     assert lobesctl("plan", "-i", path, "--json").json["hosts"]["desk"]["lanes"]["coder"]["context"] == 2048
+
+
+def test_a_neighbour_that_is_not_locked_is_warned_of():
+    lanes = {"a": {"model": "acme/unlocked"}, "b": {"model": "acme/unlocked", "gpu_memory_utilization": 0.1}}
+    assert placed({"desk": pc(8000, **lanes)}, coder=2).guessed == {"desk": ["a"]}

@@ -111,6 +111,21 @@ def test_the_task_and_context_of_a_model_that_does_not_chat(tmp_path, change, fi
     assert (facts.task, facts.context, facts.tool_parser) == (task, context, None)
 
 
+def test_the_context_is_the_least_that_the_config_states_and_its_names_are_plain(tmp_path):
+    odd = {"model_type": "a\x1b[2J\ud800", "quantization_config": {"quant_method": "B\n"}}
+    facts = inspect(model_folder(tmp_path, shapes.LLAMA_8B | odd | {"seq_length": 8192, "encoder": {"depth": 2}}))
+    assert (facts.architecture, facts.quant, facts.task, facts.context) == ("a__2J_", "b_", "generate", 8192)
+
+
+def test_the_weights_are_those_that_the_index_names(tmp_path):
+    model_folder(tmp_path, shapes.LLAMA_8B)  # its own file is of an earlier upload
+    shards = [f"model-0000{part}-of-00003.safetensors" for part in (1, 2)]
+    for name in shards:
+        (tmp_path / name).write_bytes(bytes(100))
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": dict(enumerate(shards * 2))}))
+    assert inspect(str(tmp_path)).weights_bytes == 200
+
+
 @pytest.mark.parametrize(
     ("files", "said"),
     [
@@ -120,6 +135,7 @@ def test_the_task_and_context_of_a_model_that_does_not_chat(tmp_path, change, fi
         ({"config.json": '{"model_type": "lla'}, "is not JSON"),
         ({"config.json": "[]"}, "does not give its layers"),
         ({"config.json": '{"num_hidden_layers": "many", "num_attention_heads": [1]}'}, "does not give its layers"),
+        ({"config.json": json.dumps(shapes.LLAMA_8B | {"hidden_size": None})}, "does not give its layers"),
         ({"config.json": '{"is_encoder_decoder": true}'}, "encoder-decoder"),
         ({"model.safetensors": None}, "has no weights"),
         ({"model.safetensors": None, "model-00001-of-00003.safetensors": "x"}, "only 1 of its 3 files"),

@@ -2,17 +2,18 @@
 
 import json
 import socket
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from huggingface_hub import constants
+from huggingface_hub import close_session, constants
 
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet
 from lobesctl.inventory import Inventory
+from lobesctl.locking import as_model, inspect, lockfile
 from lobesctl.locking import hub as hub_client
-from lobesctl.locking import inspect, lockfile
 from lobesctl.locking.update import lock_models
 from tests.sizing.test_gguf import written
 from tests.support import shapes
@@ -115,6 +116,23 @@ def test_a_hub_that_does_not_answer_is_asked_once_and_folders_are_locked_anyway(
         point_at(monkeypatch, f"http://127.0.0.1:{silent.getsockname()[1]}")
         [failure] = lock_models(locked, asked=False).failures
     assert "cannot be reached" in str(failure) and list(locked.registry.facts) == [folder]
+
+
+def test_a_proxy_that_the_client_cannot_use_is_a_hub_out_of_reach(hub, monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("all_proxy", hub.url.replace("http", "socks5"))
+    close_session()  # it reads the proxy when it is made
+    try:
+        with pytest.raises(Failure, match="cannot be reached for acme/a: Using SOCKS proxy"):
+            inspect("acme/a")
+    finally:
+        close_session()
+
+
+def test_a_model_may_be_typed_as_its_address_or_as_a_relative_path():
+    pasted = ("acme/a", "hf.co/acme/a", "https://huggingface.co/acme/a/", "https://huggingface.co/acme/a/tree/main")
+    assert set(map(as_model, pasted)) == {"acme/a"}
+    assert (as_model("./a"), as_model("~/a")) == (str(Path.cwd() / "a"), str(Path.home() / "a"))
 
 
 def test_a_deploy_leaves_a_role_of_the_first_edition_unlocked_since_it_would_restart(hub, tmp_path):
