@@ -24,7 +24,7 @@ def test_status_joins_the_plan_the_services_and_their_health(box):
 
 def test_status_still_shows_health_where_ssh_fails(box):
     done = lobesctl("status", "-i", box.inventory, "-e", f"ansible_port={free_port()}", "--json", status=1)
-    unknown = {"service": None, "restarts": None, "reason": None}
+    unknown = {"service": None, "restarts": None, "reason": None, "idle_seconds": None}
     assert done.json["box"]["cortex"] == {"model": CORTEX, "health": "ok", **unknown}
     assert "box: SSH fails" in done.stderr and "Connection refused" in done.stderr
 
