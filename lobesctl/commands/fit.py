@@ -1,5 +1,6 @@
 """`lobesctl fit`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,8 @@ def fit(model: str, card: str | None, context: int | None, memory: float | None,
 
 
 def _cards(typed: str | None, memory: float | None) -> list[Card]:
+    if memory and not math.isfinite(memory):
+        raise Failure(f"--memory {memory} is no number of GiB.")
     cards = shipped().cards
     if typed is None and memory is None:
         return [card for card in cards.values() if card.memory_gib]

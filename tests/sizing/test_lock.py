@@ -194,3 +194,9 @@ def test_fit_says_what_a_model_needs_and_where_it_fits(tmp_path):
     cards = {name: (card["fits"], card["max_context"]) for name, card in found["cards"].items()}
     assert cards == {"spark": (True, 262144), "thor": (True, 262144), "orin": (False, 0), "blackwell": (True, 262144)}
     assert ["generic", "yes", "152576"] in [row[:3] for row in lobesctl("fit", tmp_path / "coder", "--memory", 80).rows]
+
+
+def test_fit_takes_any_context_and_only_a_number_as_memory(tmp_path):
+    folder = shapes.model_folder(tmp_path / "endless", shapes.CODER_30B | {"max_position_embeddings": 10**14}, gib=57)
+    assert lobesctl("fit", folder, "--memory", 80, "--json").json["cards"]["generic"]["max_context"] == 152576
+    assert "--memory nan is no number" in lobesctl("fit", folder, "--memory", "nan", status=1).stderr

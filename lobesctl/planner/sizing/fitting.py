@@ -53,8 +53,11 @@ def longest_context(lane: LanePlan, adapter: EngineAdapter, card: Card, share: f
         return share_of(need, card) if need else math.inf
 
     own = lane.entry.context or lane.served.context
-    contexts = [*range(SHORTEST, own, STEP), own]
-    return [0, *contexts][bisect_right(contexts, round(share, 6), key=takes)]
+    if takes(own) <= round(share, 6):
+        return own
+    shorter = range(SHORTEST, own, STEP)
+    fitting = bisect_right(shorter, round(share, 6), key=takes)
+    return shorter[fitting - 1] if fitting else 0
 
 
 def _choices(lane: LanePlan, adapter: EngineAdapter, card: Card) -> list[LanePlan]:
