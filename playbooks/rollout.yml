@@ -67,7 +67,8 @@
   max_fail_percentage: 0
   vars:
     changing: "{{ groups.pending | default([]) }}"
-    in_turn: "{{ dict(changing | zip(changing | map('extract', hostvars, 'plan'))) | batches }}"
+    # --syntax-check and --list-hosts have no hostvars.
+    in_turn: "{{ dict(changing | zip(changing | map('extract', hostvars | default({}), 'plan'))) | batches }}"
   tasks:
     - name: The changed lanes answer, or the previous release is back
       when: not ansible_check_mode
