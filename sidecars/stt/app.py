@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from typing import IO
 
 import numpy as np
 from aiohttp import WSCloseCode, web
@@ -26,9 +25,9 @@ SOCKETS = web.AppKey("sockets", set[web.WebSocketResponse])
 async def transcriptions(request: web.Request) -> web.Response:
     transcriber, heard = request.app[TRANSCRIBER], 0
 
-    def measured(file: IO[bytes]) -> Iterator[Samples]:
+    def measured(pieces: Iterator[Samples]) -> Iterator[Samples]:
         nonlocal heard
-        for samples in recording.read(file):
+        for samples in pieces:
             heard += len(samples)
             yield samples
 
@@ -40,7 +39,8 @@ async def transcriptions(request: web.Request) -> web.Response:
         if fields.get("stream") == "true":
             raise Refusal("A transcript is not streamed. Leave out `stream`, or use /v1/realtime.", param="stream")
         urgency = Urgency.SHORT if file.tell() <= SHORT_BYTES else Urgency.LONG
-        text = await transcriber.transcribe(measured(file), transcriber.language(fields.get("language")), urgency)
+        language = transcriber.language(fields.get("language"))
+        text = await transcriber.transcribe(measured(recording.read(file)), language, urgency)
     headers = server.audio_headers(heard / RATE)
     if form == "json":
         return web.json_response({"text": text}, headers=headers)
