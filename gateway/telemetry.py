@@ -18,6 +18,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gateway.errors import ApiError
 from gateway.usage.rows import Used
 
 LABELS = ("role", "outcome", "place", "key")
@@ -111,6 +112,12 @@ def log(line: str) -> None:
 def log_bug(fault: BaseException) -> None:
     """The frames only: an exception's text may quote a prompt."""
     log(f"Unexpected {type(fault).__name__}:\n{''.join(traceback.format_tb(fault.__traceback__))}")
+
+
+def bug(fault: BaseException) -> ApiError:
+    """Log it, and word it for the caller."""
+    log_bug(fault)
+    return ApiError(500, "internal_error", "This is a bug in lobes. Please report it, with the gateway's log.")
 
 
 class Libraries(logging.Handler):

@@ -17,20 +17,27 @@ class Refusal(Exception):
         self.param = param
         self.status = status
 
-    def response(self) -> web.Response:
+    @property
+    def fields(self) -> dict[str, object]:
         kind = HTTPStatus(self.status).name.title().replace("_", "").removesuffix("Error") + "Error"
-        error = {"message": str(self), "type": kind, "param": self.param, "code": self.status}
-        return web.json_response({"error": error}, status=self.status)
+        return {"message": str(self), "type": kind, "param": self.param, "code": self.status}
+
+    def response(self) -> web.Response:
+        return web.json_response({"error": self.fields}, status=self.status)
 
 
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except Refusal as refusal:
-        return refusal.response()
+    except Refusal as error:
+        refusal = error
     except web.HTTPError as error:
-        return Refusal(f"{request.method} {request.path}: {error.text}", status=error.status).response()
+        refusal = Refusal(f"{request.method} {request.path}: {error.text}", status=error.status)
     except Exception:
         log.exception("%s %s failed", request.method, request.path)
-        return Refusal("The lane failed. `lobesctl logs` shows why.", status=500).response()
+        refusal = Refusal("The lane failed. `lobesctl logs` shows why.", status=500)
+    # Once a reply has begun, only a body that never ends can tell its caller.
+    if request.writer.output_size and request.transport:
+        request.transport.close()
+    return refusal.response()

@@ -74,6 +74,15 @@ async def speech(call: Call) -> web.StreamResponse:
     return await first_answer(call, targets(call, choice), attempt)
 
 
+async def voices(call: Call) -> web.StreamResponse:
+    async def attempt(target: Target) -> web.StreamResponse:
+        url, headers = request_url(call, target), request_headers(call, target)
+        reply = await call.gateway.client.post(url, headers, (), call.config.settings, "GET")
+        return await relay(call, target, reply, {})
+
+    return await first_answer(call, targets(call, choose(call, "tts")), attempt)
+
+
 async def transcription(call: Call) -> web.StreamResponse:
     settings, choice = call.config.settings, choose(call, "stt")
     intake = Intake(call.request, settings, call.share())

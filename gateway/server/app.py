@@ -16,7 +16,7 @@ from gateway.server import access
 from gateway.server.call import Call
 from gateway.server.connections import Connection, Connections
 from gateway.server.shared import Gateway
-from gateway.telemetry import log_bug
+from gateway.telemetry import bug
 
 
 class Endpoint(Struct, frozen=True):
@@ -42,6 +42,7 @@ ROUTES = {
     "/detokenize": tokenizer,
     "/v1/audio/transcriptions": Endpoint("POST", inference.transcription, counted=True),
     "/v1/audio/speech": Endpoint("POST", inference.speech, counted=True),
+    "/v1/audio/voices": Endpoint("GET", inference.voices),
     "/v1/realtime": Endpoint("GET", realtime, counted=True),
     "/v1/models": Endpoint("GET", reports.models),
     "/v1/models/supported": Endpoint("GET", reports.supported),
@@ -108,8 +109,7 @@ async def _answer(call: Call, route: Endpoint | None) -> web.StreamResponse:
     except ConnectionError:
         raise
     except Exception as fault:
-        log_bug(fault)
-        error = ApiError(500, "internal_error", "This is a bug in lobes. Please report it, with the gateway's log.")
+        error = bug(fault)
     return await call.fail(error)
 
 

@@ -76,9 +76,14 @@ def whole(call: Call, target: Target, status: int, returned: Mapping[str, str], 
 async def _body(
     call: Call, target: Target, reply: Reply, returned: CIMultiDict[str], committed: Callable[[], None]
 ) -> web.StreamResponse:
-    """A short reply is held whole, so that one which breaks off can be tried elsewhere. A long one is piped."""
+    """A short reply is held whole, so that one which breaks off can be tried elsewhere. A long one is piped.
+
+    So is speech that is still being made, which its listener wants at once.
+    """
     chunks: list[bytes] = []
-    size, most = 0, 0 if (reply.content_length or 0) > MB else MAX_HELD
+    length = reply.content_length
+    piped = reply.headers.get("Content-Type", "").startswith("audio/") if length is None else length > MB
+    size, most = 0, 0 if piped else MAX_HELD
     share, meter = call.share(), call.meter if reply.status < 300 else None
     while chunk := await reply.read_some():
         call.heard += 1
@@ -94,7 +99,7 @@ async def _body(
         return whole(call, target, reply.status, returned, body)
     judge(call, target, reply.status, chunks[0])
     response = web.StreamResponse(status=reply.status, headers=returned)
-    response.content_length = reply.content_length
+    response.content_length = length
     await call.begin(response)
     call.mark_first_byte()
     committed()

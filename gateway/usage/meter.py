@@ -13,6 +13,7 @@ from gateway.usage.counts import USAGE_FIELD, Seconds, Usage
 from gateway.usage.rows import Used
 
 AUDIO_SECONDS = "X-Lobes-Audio-Seconds"  # from our speech lanes, whose replies need not be JSON
+AUDIO_RATE = "X-Lobes-Audio-Bytes-Per-Second"  # in its place, on speech that is streamed
 # What occurs once in each event that carries output.
 DELTAS = {"/v1/messages": b'"content_block_delta"', "/v1/responses": b'.delta"'}
 OPENINGS = ("message_start", "response.created", "response.in_progress")  # whose output count is not a count yet
@@ -34,7 +35,7 @@ class Meter:
     _usage: Usage | None = None
     _has_output = False
     _deltas = 0
-    _seconds = 0.0
+    _seconds = _audio_rate = 0.0
     _tail = b""
     _unread = b""  # the last chunk whose count was hidden, if no total has followed it
 
@@ -44,16 +45,22 @@ class Meter:
     def begin(self, headers: Mapping[str, str]) -> None:
         self.answered = True
         if seconds := headers.get(AUDIO_SECONDS):
-            with suppress(msgspec.ValidationError):
-                self._seconds = msgspec.convert(seconds, Seconds, strict=False)
+            self._seconds = _figure(seconds)
+        elif rate := headers.get(AUDIO_RATE):
+            self._audio_rate = _figure(rate)
 
     def whole(self, headers: Mapping[str, str], body: bytes) -> None:
         self.begin(headers)
-        if not self._seconds:
+        if self._audio_rate:
+            self.piece(body)
+        elif not self._seconds:
             self._usage = counts.of_body(body)
 
     def piece(self, chunk: bytes) -> None:
         """Of a body that is too long to be held."""
+        if self._audio_rate:
+            self._seconds += len(chunk) / max(self._audio_rate, 1)
+            return
         window = self._tail + chunk
         self._usage, self._tail = counts.of_fragment(window) or self._usage, window[-OVERLAP:]
 
@@ -130,6 +137,14 @@ class Meter:
         line, self._unread = self._unread.rstrip().splitlines()[-1], b""
         self._note(counts.of_event(line[5:]))
         return line
+
+
+def _figure(header: str) -> float:
+    try:
+        figure: float = msgspec.convert(header, Seconds, strict=False)
+    except msgspec.ValidationError:
+        return 0
+    return figure
 
 
 def _hand_back(timings: bytes, lines: list[bytes]) -> None:

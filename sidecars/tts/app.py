@@ -1,9 +1,6 @@
-"""The tts route."""
+"""The tts routes."""
 
-import asyncio
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,12 +8,12 @@ import numpy as np
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from sidecars import replies, server
+from sidecars import server
 from sidecars.audio import Samples, to_samples
 from sidecars.errors import Refusal
-from sidecars.tts import formats, sentences, voices
+from sidecars.tts import delivery, formats, sentences, voices
 from sidecars.tts.engine import Engine
-from sidecars.worker import Urgency
+from sidecars.worker import Urgency, Worker
 
 MAX_CHARACTERS = 20_000
 SHORT_CHARACTERS = 50
@@ -32,7 +29,8 @@ class Ask(Struct, frozen=True):
     voice: str | CustomVoice | None = None
     response_format: str | None = None
     speed: Annotated[float, Meta(ge=0.25, le=4)] | None = None
-    stream_format: Literal["audio"] | None = None
+    stream_format: Literal["audio", "sse"] | None = None
+    stream: bool | None = None
 
 
 class Speaker(Struct, frozen=True):
@@ -52,17 +50,17 @@ class Speaker(Struct, frozen=True):
         name = ask.voice.id if isinstance(ask.voice, CustomVoice) else ask.voice or ""
         voice = voices.find(self.voices, name.strip())
 
-        urgency = Urgency.SHORT if len(ask.input) <= SHORT_CHARACTERS else Urgency.LONG
-        spoken = 0
-        with replies.spool() as file:
-            with formats.encoder(file, form, self.engine.rate, ask.speed or 1) as encoder:
-                for piece in pieces:
-                    samples = await request.app[server.WORKER].run(urgency, self.speak, piece, voice)
-                    spoken += len(samples)
-                    await _uninterrupted(partial(encoder.write, samples))
-                await _uninterrupted(encoder.flush)
-            headers = server.audio_headers(spoken / self.engine.rate / (ask.speed or 1))
-            return await replies.send(request, file, form.content_type, headers)
+        spoken = self._each(request.app[server.WORKER], pieces, voice)
+        speech = delivery.Speech(spoken, formats.Sound(form, self.engine.rate, ask.speed or 1))
+        if ask.stream_format == "sse":
+            return await delivery.as_events(request, speech)
+        # One piece is ready all at once, so it might as well state its length.
+        whole = len(pieces) == 1 or ask.stream is False
+        return await (delivery.whole if whole else delivery.as_it_comes)(request, speech)
+
+    async def listing(self, _: web.Request) -> web.Response:
+        names = [voices.BUILT_IN, *(voices.recordings(self.voices) if self.engine.clones else ())]
+        return web.json_response({"voices": [{"id": name, "name": Path(name).stem} for name in names]})
 
     def speak(self, text: str, voice: Path | None) -> Samples:
         waveform = self.engine.speak(text, voice)
@@ -70,20 +68,14 @@ class Speaker(Struct, frozen=True):
             raise Refusal(f"The model gave no audio for {text[:60]!r}. Reword it.", param="input", status=422)
         return to_samples(waveform)
 
-
-async def _uninterrupted(step: Callable[[], None]) -> None:
-    """Runs on a thread, and holds back a cancellation until it ends: closing a container in use crashes FFmpeg."""
-    running = asyncio.get_running_loop().run_in_executor(None, step)
-    try:
-        await asyncio.shield(running)
-    finally:
-        while not running.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([running])
+    async def _each(self, worker: Worker, pieces: list[str], voice: Path | None) -> AsyncIterator[Samples]:
+        urgency = Urgency.SHORT if len(" ".join(pieces)) <= SHORT_CHARACTERS else Urgency.LONG
+        for piece in pieces:
+            yield await worker.run(urgency, self.speak, piece, voice)
 
 
 def create_app(engine: Engine, model: str, voices: Path) -> web.Application:
     speaker = Speaker(engine, voices)
     app = server.application(model, 0, lambda worker: worker.run(Urgency.SHORT, speaker.speak, WARM_UP, None))
-    app.router.add_post("/v1/audio/speech", speaker.speech)
+    app.add_routes([web.post("/v1/audio/speech", speaker.speech), web.get("/v1/audio/voices", speaker.listing)])
     return app

@@ -14,6 +14,8 @@ CUT_OFF_SECONDS = 39.5
 
 
 class Chatterbox:
+    clones = True
+
     def __init__(self, model: str, device: str = "cuda") -> None:
         # from_pretrained knows one repository only, which would rule out a fine-tune.
         paths = [Path(hf_hub_download(model, name)) for name in FILES]

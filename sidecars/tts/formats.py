@@ -20,23 +20,49 @@ class Format(Struct, frozen=True):
     codec: str
     content_type: str
     bit_rate: int = 0
+    options: dict[str, str] = {}  # of the container
 
 
 FORMATS = {
     "wav": Format("wav", "pcm_s16le", "audio/wav"),
     "pcm": Format("s16le", "pcm_s16le", "audio/pcm"),
     "mp3": Format("mp3", "libmp3lame", "audio/mpeg", 96_000),
-    "opus": Format("ogg", "libopus", "audio/ogg", 48_000),
-    "flac": Format("flac", "flac", "audio/flac"),
+    "opus": Format("ogg", "libopus", "audio/ogg", 48_000, {"page_duration": "250000"}),  # or it holds back a second
+    "flac": Format("flac", "flac", "audio/flac", options={"metadata_header_padding": "0"}),
 }
 
 
+class Sound(Struct, frozen=True):
+    form: Format
+    rate: int  # of the samples that go in
+    speed: float
+
+
+class Pipe:
+    """A file in which FFmpeg cannot go back. It then writes "unknown" where a header states a length."""
+
+    def __init__(self) -> None:
+        self._written: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._written.append(data)
+
+    def take(self) -> bytes:
+        taken, self._written = self._written, []
+        return b"".join(taken)
+
+
 class Encoder:
-    def __init__(self, container: OutputContainer, form: Format, rate: int, speed: float) -> None:
-        stream = container.add_stream(form.codec, RATE, layout="mono", bit_rate=form.bit_rate)
+    def __init__(self, container: OutputContainer, sound: Sound) -> None:
+        stream = container.add_stream(sound.form.codec, RATE, layout="mono", bit_rate=sound.form.bit_rate)
         assert isinstance(stream, av.AudioStream)
-        self._container, self._stream, self._rate = container, stream, rate
-        self._tempo = None if speed == 1 else _tempo(rate, speed)
+        self._container, self._stream, self._rate = container, stream, sound.rate
+        self._tempo = None if sound.speed == 1 else _tempo(sound.rate, sound.speed)
+        self._bytes = self._samples = 0
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self._bytes * RATE / self._samples if self._samples else 0
 
     def write(self, samples: Samples) -> None:
         for start in range(0, len(samples), FRAME):
@@ -48,15 +74,19 @@ class Encoder:
 
     def _encode(self, frame: av.AudioFrame | None) -> None:
         for each in _filtered(self._tempo, frame) if self._tempo else [frame]:
-            self._container.mux(self._stream.encode(each))
+            for packet in self._stream.encode(each):
+                self._bytes += packet.size
+                self._samples += packet.duration or 0
+                self._container.mux(packet)
 
 
 @contextmanager
-def encoder(file: IO[bytes], form: Format, rate: int, speed: float) -> Iterator[Encoder]:
-    """On leaving, FFmpeg goes back in `file` to put the true length in the header."""
+def encoder(file: IO[bytes] | Pipe, sound: Sound) -> Iterator[Encoder]:
+    """On leaving, FFmpeg goes back in `file`, if it can, to put the true length in the header."""
     # Without the encoder's tag a wav has the plain 44-byte header that simple players assume.
-    with av.open(file, "w", form.container, container_options={"fflags": "+bitexact"}) as container:
-        yield Encoder(container, form, rate, speed)
+    options = {"fflags": "+bitexact", "flush_packets": "1", **sound.form.options}
+    with av.open(file, "w", sound.form.container, container_options=options) as container:
+        yield Encoder(container, sound)
 
 
 def _tempo(rate: int, speed: float) -> av.filter.Graph:

@@ -15,6 +15,8 @@ MARGIN_SECONDS = 0.15
 
 
 class Piper:
+    clones = False
+
     def __init__(self, model: str, voice: str) -> None:
         locale, speaker, quality = voice.split("-")
         name = f"{locale.partition('_')[0]}/{locale}/{speaker}/{quality}/{voice}.onnx"

@@ -1,7 +1,6 @@
 """Splits text into pieces that a model speaks in one go."""
 
 import re
-from collections.abc import Iterator
 from itertools import accumulate
 
 # In letters. Chatterbox stops after 40 s, which is about 600, and piper's memory grows with a piece's audio.
@@ -19,17 +18,31 @@ SPACE = re.compile(r"[\s\x00-\x1f\x7f\ufeff]+")
 
 
 def split(text: str) -> list[str]:
-    """Paragraphs stay apart. Only a piece with no letter or digit, such as a ruled line, is left out."""
-    paragraphs = (SPACE.sub(" ", paragraph).strip() for paragraph in re.split(r"\n\s*\n", text))
-    return [piece for paragraph in paragraphs for piece in _pieces(paragraph) if any(map(str.isalnum, piece))]
+    """The first piece is one sentence, so that speech starts at once. Later ones grow, and are made while it plays.
+
+    Paragraphs stay apart. Only a piece with no letter or digit, such as a ruled line, is left out.
+    """
+    pieces, spoken = [], 0
+    for paragraph in re.split(r"\n\s*\n", text):
+        rest = SPACE.sub(" ", paragraph).strip()
+        while rest:
+            end = _end(rest, wanted=spoken)
+            piece, rest = rest[:end].strip(), rest[end:].strip()
+            if any(map(str.isalnum, piece)):
+                pieces.append(piece)
+                spoken += len(piece)
+    return pieces
 
 
-def _pieces(text: str) -> Iterator[str]:
-    while (room := _fitting(text)) < len(text):
-        end = next((found[-1].end() for kind in BREAKS if (found := list(kind.finditer(text, 0, room)))), room)
-        yield text[:end].strip()
-        text = text[end:].strip()
-    yield text
+def _end(text: str, wanted: int) -> int:
+    """Of the whole sentences that fit in `wanted` characters, or else of as much of the first as a piece holds."""
+    room = _fitting(text)
+    sentences, *worse = ([found.end() for found in kind.finditer(text, 0, room)] for kind in BREAKS)
+    if room == len(text):
+        sentences.append(room)
+    if sentences:
+        return max((end for end in sentences if end <= wanted), default=sentences[0])
+    return next((ends[-1] for ends in worse if ends), room)
 
 
 def _fitting(text: str) -> int:

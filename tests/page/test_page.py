@@ -7,7 +7,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from contract.state import Trouble
+from sidecars.tts import formats
 from tests.support.mesh import Host, Mesh
+from tests.support.sound import sentence
 
 MARKUP = "<script>document.title='run'</script><img src=x>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -149,3 +151,20 @@ def test_it_fits_a_phone_and_follows_dark_mode(mesh, page):
     cell(page, "cortex", "name").click()
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
     expect(page.locator("body")).to_have_css("background-color", "rgb(18, 19, 22)")
+
+
+@pytest.mark.parametrize("form", ["wav", "mp3", "opus", "flac"])
+def test_a_browser_plays_streamed_speech_to_its_end(browser, form):
+    pipe = formats.Pipe()
+    with formats.encoder(pipe, formats.Sound(formats.FORMATS[form], 24000, 1)) as encoder:
+        encoder.write(sentence(24000)[:24000])
+        encoder.flush()
+    play = """async bytes => {
+        const data = new Uint8Array(bytes), audio = new Audio(URL.createObjectURL(new Blob([data])));
+        audio.muted = true;
+        await new Promise((done, fail) => { audio.onended = done; audio.play().catch(fail); });
+        const decoded = await new OfflineAudioContext(1, 1, 24000).decodeAudioData(data.buffer);
+        return [audio.currentTime, decoded.duration];
+    }"""
+    with browser.new_page() as page:
+        assert page.evaluate(play, list(pipe.take())) == pytest.approx([1, 1], abs=0.15)

@@ -43,7 +43,7 @@ def post(task, pytestconfig):
         before = peak()
         with httpx2.stream("POST", f"http://127.0.0.1:{port}/v1/{path}", json=body, timeout=300) as reply:
             size = sum(map(len, reply.iter_bytes()))
-        assert size == int(reply.headers["Content-Length"])
+        assert reply.headers.get("Transfer-Encoding") == "chunked" or size == int(reply.headers["Content-Length"])
         return reply.status_code, size, peak() - before
 
     with subprocess.Popen(command, cwd=pytestconfig.rootpath, stderr=subprocess.PIPE, text=True) as lane:
@@ -55,10 +55,17 @@ def post(task, pytestconfig):
 
 
 @pytest.mark.parametrize("task", ["tts"])
-@pytest.mark.parametrize(("form", "speed"), [("wav", 0.25), ("pcm", 1), ("flac", 1.5), ("mp3", 4), ("opus", 4)])
-def test_speech_takes_no_more_memory_for_a_long_text(post, form, speed):
+@pytest.mark.parametrize(
+    ("form", "speed", "delivery"),
+    [
+        *((form, speed, {}) for form, speed in [("wav", 0.25), ("pcm", 1), ("flac", 1.5), ("mp3", 4), ("opus", 4)]),
+        ("wav", 0.25, {"stream": False}),
+        ("pcm", 0.25, {"stream_format": "sse"}),
+    ],
+)
+def test_speech_takes_no_more_memory_for_a_long_text(post, form, speed, delivery):
     text = "Forty characters are two seconds of it. " * 125
-    ask = {"response_format": form, "speed": speed}
+    ask = {"response_format": form, "speed": speed, **delivery}
     _, short, _ = post("audio/speech", {"input": text[:1000], **ask})
     status, long, growth = post("audio/speech", {"input": text, **ask})
     assert (status, long / short) == (200, pytest.approx(5, rel=0.05))

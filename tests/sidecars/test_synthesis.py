@@ -79,9 +79,9 @@ def test_speed_changes_the_length_and_keeps_the_pitch(tts, speed):
 
 @pytest.mark.parametrize("speed", [0.25, 1, 4])
 @pytest.mark.parametrize("form", ["wav", "mp3", "opus", "flac"])
-def test_a_reply_of_several_pieces_states_its_true_length(tts, monkeypatch, form, speed):
+def test_a_reply_that_is_not_streamed_states_its_true_length(tts, monkeypatch, form, speed):
     monkeypatch.setattr(replies, "CHUNK_BYTES", 5000)
-    audio = post(tts, input=f"{TEXT}\n\n" * 3, response_format=form, speed=speed).content
+    audio = post(tts, input=f"{TEXT}\n\n" * 3, response_format=form, speed=speed, stream=False).content
     with av.open(io.BytesIO(audio)) as container:
         assert container.duration / av.time_base == pytest.approx(6 / speed, rel=0.02, abs=0.1)
     assert len(decode(audio, 24000)) / 24000 == pytest.approx(6 / speed, rel=0.03)
@@ -113,7 +113,7 @@ def test_a_caller_that_hangs_up_does_not_close_the_file_under_its_encoder(tts, m
 
 def test_a_full_disk_fails_a_long_reply_but_not_a_short_one(tts, refusal, monkeypatch):
     monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: Path("/dev/full").open("w+b", 0))  # noqa: SIM115
-    assert "lobesctl logs" in refusal(post(tts, input=TEXT * 15), 500)
+    assert "lobesctl logs" in refusal(post(tts, input=TEXT * 15, stream=False), 500)
     assert post(tts).status_code == 200
 
 
@@ -124,6 +124,11 @@ def test_long_text_is_split_at_sentences_and_spoken_whole(tts):
     assert " ".join(pieces) == text
     assert all(piece.endswith("Smith!") and len(piece) <= 300 for piece in pieces)
     assert len(reply.content) / 48000 == pytest.approx(sum(map(len, pieces)) / 20, abs=0.01)
+
+
+def test_the_first_piece_is_one_sentence_and_later_ones_grow():
+    pieces = sentences.split("Nine ltr. " * 100)
+    assert [piece.count(".") for piece in pieces] == [1, 1, 1, 2, 4, 8, 16, 30, 30, 7]
 
 
 def test_figures_make_shorter_pieces_since_they_take_longer_to_say():
@@ -141,7 +146,9 @@ def test_no_split_loses_a_letter(runs):
 
 @pytest.mark.parametrize(("last", "status", "cause"), [("Raise hell", 500, "hell"), ("unspeakable", 422, "no audio")])
 def test_one_failed_piece_fails_the_request_but_not_the_lane(tts, refusal, last, status, cause):
-    assert cause in refusal(post(tts, input=f"{TEXT}\n\n{last}"), status)
+    assert cause in refusal(post(tts, input=f"{TEXT}\n\n{last}", stream=False), status)
+    assert cause in refusal(post(tts, input=f"{last}\n\n{TEXT}"), status)
+    assert cause in refusal(post(tts, input=last, stream_format="sse"), status)
     assert tts.http.get("/health").status_code == post(tts).status_code == 200
 
 
@@ -161,6 +168,14 @@ def test_only_a_wav_name_clones_a_voice(tts, voices, voice, file):
 @pytest.mark.parametrize("voice", ["bob.wav", "link.wav", "*.wav", "a\0.wav", "a" * 5000 + ".wav"], ids=lambda v: v[0])
 def test_a_missing_voice_lists_those_of_the_folder(tts, refusal, voice):
     assert "This host has: Zoë 2.WAV, ada.wav." in refusal(post(tts, voice=voice), 404)
+
+
+def test_the_voices_are_the_built_in_one_and_those_that_the_engine_can_clone(tts):
+    listed = [(voice["id"], voice["name"]) for voice in tts.http.get("/v1/audio/voices").json()["voices"]]
+    assert listed == [("default", "default"), ("Zoë 2.WAV", "Zoë 2"), ("ada.wav", "ada")]
+    assert all(post(tts, voice=name).status_code == 200 for name, _ in listed)
+    tts.engine.clones = False
+    assert tts.http.get("/v1/audio/voices").json() == {"voices": [{"id": "default", "name": "default"}]}
 
 
 def test_a_host_needs_no_voices_folder(serve, refusal, tmp_path):
@@ -185,7 +200,7 @@ def test_a_voice_cannot_leave_the_folder(tts, refusal, tmp_path):
         ({"response_format": "midi"}, "wav, pcm, mp3, opus, flac"),
         ({"speed": 0}, "speed"),
         ({"voice": 7}, "voice"),
-        ({"stream_format": "sse"}, "stream_format"),
+        ({"stream_format": "morse"}, "stream_format"),
     ],
 )
 def test_a_bad_request_is_refused_before_any_inference(tts, refusal, body, cause):

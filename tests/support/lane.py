@@ -111,6 +111,9 @@ class Lane:
         self.script = script
         return release
 
+    def app(self, middleware):
+        return self.engine.app([middleware])
+
     async def _start(self):
         @web.middleware
         async def scripted(request, handler):
@@ -125,7 +128,7 @@ class Lane:
             seen.append(Exchange(request.headers, await request.read() if records else b"", request.path_qs))
             return await (self.script(request, handler) if self.script else handler(request))
 
-        runner = web.AppRunner(self.engine.app([scripted]), access_log=None, handler_cancellation=True)
+        runner = web.AppRunner(self.app(scripted), access_log=None, handler_cancellation=True)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", self.port, backlog=1024, ssl_context=self.tls).start()
         self._runner = runner

@@ -34,6 +34,9 @@ class Ears(StandIn):
         self.called(waveform, language)
         return f" piece {len(self.calls)}. "
 
+    def detect(self, waveform):
+        return "fr"
+
     @property
     def heard(self):
         return np.concatenate([waveform for waveform, _ in self.calls]) * 32768
@@ -43,6 +46,7 @@ class Voice(StandIn):
     """Hums 440 Hz, for a twentieth of a second a character."""
 
     rate = 22050
+    clones = True
 
     def speak(self, text, voice):
         self.called(text, voice)
