@@ -9,13 +9,14 @@ from aiohttp import WSCloseCode, web
 from sidecars import server
 from sidecars.audio import Samples
 from sidecars.errors import Refusal
-from sidecars.stt import events, recording, upload
-from sidecars.stt.engine import Engine, Transcriber
+from sidecars.stt import events, recording, subtitles, upload
+from sidecars.stt.engine import Engine, Segment, Transcriber
 from sidecars.stt.realtime import Session
 from sidecars.stt.vad import RATE
 from sidecars.worker import Urgency
 
 SHORT_BYTES = 160_000  # five seconds of a wav at 16 kHz
+FORMATS = ("json", "text", "verbose_json", "srt", "vtt")
 
 TRANSCRIBER = web.AppKey("transcriber", Transcriber)
 MODEL = web.AppKey("model", str)
@@ -33,18 +34,37 @@ async def transcriptions(request: web.Request) -> web.Response:
 
     with tempfile.TemporaryFile() as file:
         fields = await upload.receive(request, file)
-        form = fields.get("response_format") or "json"
-        if form not in ("json", "text"):
-            raise Refusal(f"response_format {form!r} is not offered. Use json or text.", param="response_format")
-        if fields.get("stream") == "true":
-            raise Refusal("A transcript is not streamed. Leave out `stream`, or use /v1/realtime.", param="stream")
+        form = _format(fields)
         urgency = Urgency.SHORT if file.tell() <= SHORT_BYTES else Urgency.LONG
         language = transcriber.language(fields.get("language"))
-        text = await transcriber.transcribe(measured(recording.read(file)), language, urgency)
-    headers = server.audio_headers(heard / RATE)
-    if form == "json":
-        return web.json_response({"text": text}, headers=headers)
-    return web.Response(text=text, headers=headers)
+        audio = measured(recording.read(file))
+        if form in ("json", "text"):
+            text = await transcriber.transcribe(audio, language, urgency)
+            response = web.json_response({"text": text}) if form == "json" else web.Response(text=text)
+        else:
+            segments = await transcriber.segments(audio, language, urgency)
+            response = _timed(form, segments, heard / RATE)
+    response.headers.update(server.audio_headers(heard / RATE))
+    return response
+
+
+def _format(fields: dict[str, str]) -> str:
+    form = fields.get("response_format") or "json"
+    if form not in FORMATS:
+        raise Refusal(f"response_format {form!r} is not offered. Use {', '.join(FORMATS)}.", param="response_format")
+    if fields.get("stream") == "true":
+        raise Refusal("A transcript is not streamed. Leave out `stream`, or use /v1/realtime.", param="stream")
+    if form == "verbose_json" and "word" in fields.get("timestamp_granularities[]", ""):
+        raise Refusal("Segments have times, and words do not. Ask for `segment`.", param="timestamp_granularities")
+    return form
+
+
+def _timed(form: str, segments: list[Segment], seconds: float) -> web.Response:
+    if form == "srt":
+        return web.Response(text=subtitles.srt(segments))
+    if form == "vtt":
+        return web.Response(text=subtitles.vtt(segments), content_type="text/vtt")
+    return web.json_response(subtitles.verbose(segments, seconds))
 
 
 async def realtime(request: web.Request) -> web.StreamResponse:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
@@ -10,7 +10,8 @@ from msgspec import Struct, field
 
 from sidecars.audio import Samples, Waveform, to_waveform
 from sidecars.errors import Refusal
-from sidecars.stt.pauses import cut_at_pauses
+from sidecars.stt.pauses import Piece, cut_at_pauses, utterances
+from sidecars.stt.vad import RATE
 from sidecars.worker import Urgency, Worker
 
 
@@ -21,6 +22,16 @@ class Engine(Protocol):
 
     def transcribe(self, waveform: Waveform, language: str | None) -> str:
         """The words in up to 30 s of 16 kHz audio."""
+
+    def detect(self, waveform: Waveform) -> str | None:
+        """The code of the language that is spoken, or None if it cannot tell."""
+
+
+class Segment(Struct, frozen=True):
+    start: float  # in seconds
+    end: float
+    text: str
+    language: str | None
 
 
 class Transcriber(Struct, frozen=True):
@@ -43,13 +54,31 @@ class Transcriber(Struct, frozen=True):
         return code
 
     async def transcribe(self, audio: Iterable[Samples], language: str | None, urgency: Urgency) -> str:
-        """Holds one piece at a time, so memory does not grow with the length of the audio."""
-        pieces = cut_at_pauses(audio)
+        texts = [
+            await self.worker.run(urgency, self.engine.transcribe, to_waveform(piece.samples), language)
+            async for _, piece in self._spoken(audio, urgency)
+        ]
+        return " ".join(" ".join(texts).split())
+
+    async def segments(self, audio: Iterable[Samples], language: str | None, urgency: Urgency) -> list[Segment]:
+        """The model hears each utterance alone, so the times are those of the audio, and none is its guess."""
+        segments = []
+        async for at, piece in self._spoken(audio, urgency):
+            # One utterance may be too short to tell a language by.
+            spoken_in = language or await self.worker.run(urgency, self.engine.detect, to_waveform(piece.samples))
+            for each in utterances(piece):
+                heard = await self.worker.run(urgency, self.engine.transcribe, to_waveform(each.samples), spoken_in)
+                if text := " ".join(heard.split()):
+                    start, end = (round((at + edge) / RATE, 3) for edge in (each.start, each.end))
+                    segments.append(Segment(start, end, text, spoken_in))
+        return segments
+
+    async def _spoken(self, audio: Iterable[Samples], urgency: Urgency) -> AsyncIterator[tuple[int, Piece]]:
+        """Each piece with the sample at which it starts. One is held at a time, so memory does not grow."""
+        pieces, at = cut_at_pauses(audio), 0
         threads = self.reader if urgency is Urgency.LONG else None
-        texts = []
         while (piece := await asyncio.get_running_loop().run_in_executor(threads, next, pieces, None)) is not None:
             # Models invent words for silence.
             if piece.spoken:
-                waveform = to_waveform(piece.samples)
-                texts.append(await self.worker.run(urgency, self.engine.transcribe, waveform, language))
-        return " ".join(" ".join(texts).split())
+                yield at, piece
+            at += len(piece.samples)

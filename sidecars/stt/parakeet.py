@@ -16,3 +16,6 @@ class Parakeet:
 
     def transcribe(self, waveform: Waveform, language: str | None) -> str:
         return str(self._model.transcribe([waveform], batch_size=1, verbose=False)[0].text)
+
+    def detect(self, waveform: Waveform) -> str | None:
+        return min(self.languages) if self.languages else None

@@ -1,6 +1,7 @@
-"""Cuts audio of any length into pieces that a model can take, between words."""
+"""Cuts audio of any length into pieces that a model can take, between words, and those into utterances."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -15,11 +16,26 @@ SHORTEST = 10 * RATE // FRAME
 MAYBE_SPEECH = 0.2
 # Weighs half a second around a cut, most at its middle, so that a pause beats the closure of a consonant.
 AROUND = np.hanning(17)
+SPEECH = 0.5
+PAUSE = 300 * RATE // 1000 // FRAME  # that ends an utterance
+LONGEST_UTTERANCE = 10 * RATE // FRAME  # for a subtitle to show
 
 
 class Piece(Struct, frozen=True):
     samples: Samples
-    spoken: bool
+    speech: list[float]  # the probability in each frame
+
+    @property
+    def spoken(self) -> bool:
+        return max(self.speech) >= MAYBE_SPEECH
+
+
+class Utterance(Struct, frozen=True):
+    """Its speech lies from `start` to `end`, in samples of its piece. `samples` also has half of each pause."""
+
+    start: int
+    end: int
+    samples: Samples
 
 
 def cut_at_pauses(audio: Iterable[Samples]) -> Iterator[Piece]:
@@ -30,18 +46,39 @@ def cut_at_pauses(audio: Iterable[Samples]) -> Iterator[Piece]:
         for frame in vad.frames(samples):
             frames.append(frame)
             if len(frames) == LONGEST:
-                cut = _quietest(frames)
+                cut = _quietest([each.speech for each in frames], SHORTEST)
                 yield _piece(frames[:cut])
                 del frames[:cut]
     yield _piece([*frames, Frame(vad.rest(), 0)])
 
 
-def _quietest(frames: list[Frame]) -> int:
+def utterances(piece: Piece) -> list[Utterance]:
+    """Of a piece that is spoken. Every sample is in exactly one, so a doubtful word goes to its neighbour."""
+    sure = np.flatnonzero(np.array(piece.speech) >= (SPEECH if max(piece.speech) >= SPEECH else MAYBE_SPEECH))
+    runs = np.split(sure, np.flatnonzero(np.diff(sure) > PAUSE) + 1)
+    spans = [span for run in runs for span in _short_spans(piece.speech, int(run[0]), int(run[-1]) + 1)]
+    cuts = [0, *((end + start) // 2 for (_, end), (start, _) in pairwise(spans)), len(piece.speech)]
+    return [
+        Utterance(start * FRAME, min(end * FRAME, len(piece.samples)), piece.samples[left * FRAME : right * FRAME])
+        for (start, end), (left, right) in zip(spans, pairwise(cuts), strict=True)
+    ]
+
+
+def _short_spans(speech: list[float], start: int, end: int) -> Iterator[tuple[int, int]]:
+    margin = LONGEST_UTTERANCE // 4
+    while end - start > LONGEST_UTTERANCE:
+        cut = start + _quietest(speech[start : min(start + LONGEST_UTTERANCE, end - margin)], margin)
+        yield start, cut
+        start = cut
+    yield start, end
+
+
+def _quietest(speech: list[float], earliest: int) -> int:
     """The clearest pause; of equally clear ones the last, since fewer pieces are faster."""
-    speech = np.convolve([frame.speech for frame in frames], AROUND / AROUND.sum(), "valid")[SHORTEST:]
-    clearest = np.flatnonzero(speech <= speech.min() + 0.02)
-    return SHORTEST + int(clearest[-1]) + len(AROUND) // 2
+    around = np.convolve(speech, AROUND / AROUND.sum(), "valid")[earliest:]
+    clearest = np.flatnonzero(around <= around.min() + 0.02)
+    return earliest + int(clearest[-1]) + len(AROUND) // 2
 
 
 def _piece(frames: list[Frame]) -> Piece:
-    return Piece(join(frame.samples for frame in frames), any(frame.speech >= MAYBE_SPEECH for frame in frames))
+    return Piece(join(frame.samples for frame in frames), [frame.speech for frame in frames])

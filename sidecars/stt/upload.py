@@ -9,7 +9,7 @@ from aiohttp.http import HttpProcessingError
 from sidecars.errors import Refusal
 from sidecars.stt.recording import MAX_BYTES
 
-FIELDS = ("language", "response_format", "stream")
+FIELDS = ("language", "response_format", "stream", "timestamp_granularities[]")
 MAX_FIELD_BYTES = 256
 CHUNK_BYTES = 2**20
 HOW = "Send multipart/form-data with one recording as `file`, as `curl -F file=@speech.wav` does."
@@ -27,7 +27,7 @@ async def receive(request: web.Request, file: IO[bytes]) -> dict[str, str]:
             if not isinstance(part, BodyPartReader):
                 raise Refusal(f"The form has another inside it. {HOW}")
             files += part.name == "file"
-            value = b""
+            value = fields.get(part.name, b"") if part.name and part.name.endswith("[]") else b""
             while not part.at_eof():
                 chunk = await part.read_chunk(CHUNK_BYTES)
                 _check_size(request.content.total_bytes)

@@ -22,3 +22,9 @@ class Whisper:
         # With timestamps, decoding resumes where the model stopped early, and does not lose the rest of the piece.
         tokens = self._model.generate(**inputs, **options, return_timestamps=True)
         return str(self._processor.decode(tokens[0], skip_special_tokens=True))
+
+    def detect(self, waveform: Waveform) -> str | None:
+        if not self._multilingual:
+            return "en"
+        features = self._processor(waveform, sampling_rate=RATE, return_tensors="pt").input_features
+        return str(self._processor.decode(self._model.detect_language(features))).strip("<|>")

@@ -2,7 +2,6 @@
 
 import base64
 import re
-from difflib import SequenceMatcher
 
 import httpx2
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 from lobesctl.demo_questions import plain_png
 from tests.support.mesh import Host, Mesh, eventually
 from tests.support.sound import COMPLETED, RECORDED_AS, decode, receive, record, settle, silence, stream
+from tests.support.speech import assert_words, clear_take, client, hear, say
 
 pytestmark = pytest.mark.models
 
@@ -32,10 +32,6 @@ def front(demo, tmp_path_factory):
         yield host
     finally:
         host.stop()
-
-
-def client(origin):
-    return openai.OpenAI(base_url=f"{origin}/v1", api_key="none", max_retries=0, timeout=300)
 
 
 @pytest.fixture(scope="module")
@@ -60,34 +56,6 @@ def spoken(direct):
     return {text: clear_take(direct, text) for text in (FIRST, SECOND)}
 
 
-def say(sdk, text, form="wav"):
-    return sdk.audio.speech.create(model="tts", voice="alloy", input=text, response_format=form).content
-
-
-def hear(sdk, data, **options):
-    return sdk.audio.transcriptions.create(model="stt", file=("recording", data), **options).text
-
-
-def words(text):
-    return re.findall(r"[a-z]+", text.lower())
-
-
-def assert_words(heard, said):
-    """whisper-tiny mishears a word now and then."""
-    assert SequenceMatcher(None, words(heard), words(said), autojunk=False).ratio() >= 0.75, heard
-
-
-def clear_take(sdk, text, form="wav"):
-    """Piper never speaks a text twice alike, and slurs some takes. This is one that stt hears word for word."""
-    heard = []
-    for _ in range(10):
-        data = say(sdk, text, form)
-        heard.append(hear(sdk, record(np.frombuffer(data, np.int16), 24000) if form == "pcm" else data, language="en"))
-        if words(heard[-1]) == words(text):
-            return data
-    raise AssertionError(heard)
-
-
 @pytest.mark.parametrize("kind", RECORDED_AS)
 def test_stt_hears_tts_in_each_format_that_people_record_in(sdk, spoken, kind):
     data = record(decode(spoken[FIRST], 24000), 24000, kind, to_rate=48000, layout="stereo")
@@ -108,6 +76,17 @@ def test_long_text_is_spoken_and_heard_to_its_end(direct):
     heard = hear(direct, speech, language="en")
     assert_words(heard, text)
     assert heard.lower().count(" river") == len(people)
+
+
+def test_subtitles_have_each_sentence_at_its_time(direct, spoken):
+    first, second = (decode(spoken[text], 16000) for text in (FIRST, SECOND))
+    data = record(np.concatenate([silence(2), first, silence(3), second]), 16000)
+    heard = direct.audio.transcriptions.create(model="stt", file=("recording", data), response_format="verbose_json")
+    times = np.cumsum([2, len(first) / 16000, 3, len(second) / 16000])
+    assert [time for each in heard.segments for time in (each.start, each.end)] == pytest.approx(times, abs=0.5)
+    assert heard.language == "en"
+    for segment, text in zip(heard.segments, (FIRST, SECOND), strict=True):
+        assert_words(segment.text, text)
 
 
 def test_brackets_and_control_characters_are_only_text(direct):

@@ -102,7 +102,12 @@ def test_a_language_is_taken_as_people_type_it(stt, typed, code):
 
 @pytest.mark.parametrize(
     ("fields", "cause"),
-    [({"language": "de"}, "en, fr"), ({"response_format": "srt"}, "json or text"), ({"stream": "true"}, "realtime")],
+    [
+        ({"language": "de"}, "en, fr"),
+        ({"response_format": "ass"}, "srt, vtt"),
+        ({"stream": "true"}, "realtime"),
+        ({"response_format": "verbose_json", "timestamp_granularities[]": ["word", "segment"]}, "words do not"),
+    ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused(stt, refusal, fields, cause):
     assert cause in refusal(post(stt, WAV, **fields))
