@@ -56,6 +56,12 @@ def task_of(table: Table, model: str | None, marker: str | None) -> Task:
     return "generate" if task in ("stt", "tts") else task
 
 
+def generate_lane(table: Table, model: str | None) -> str | None:
+    """The role, lane or adapter that `model` names, if it writes text."""
+    name, _ = _named(table, Ask("generate", model))
+    return name if name and table.destinations[name].task == "generate" else None
+
+
 def renew(table: Table, choice: Choice, *, forwarded: bool) -> Choice:
     """The same destination in a later table. Resolving anew could give a lane's request to the default."""
     name = choice.destination.name

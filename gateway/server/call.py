@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 import msgspec
 from aiohttp import WSCloseCode, web
@@ -17,6 +18,7 @@ from gateway.server.connections import Connection
 from gateway.server.shared import Gateway
 from gateway.server.stream import EventStream
 from gateway.upstream.events import error_event
+from gateway.upstream.headers import SESSION
 from gateway.usage.callers import ANYONE, NOBODY
 from gateway.usage.limits import Allowance
 from gateway.usage.meter import Meter
@@ -59,16 +61,22 @@ class Call:
 
     async def admit(self) -> None:
         """Count the request against its key's limits, or refuse it, before any of its body is read."""
-        assert self.caller.limits
-        allowance, now = self.gateway.allowances[self.key], time.monotonic()
-        tokens = self.gateway.ledger.tokens_today(self.key)
+        limits, allowance, now = self.caller.limits, self.gateway.allowances[self.key], time.monotonic()
+        assert limits
+        # A realtime session is one open request with all that it asks for, and a spoken reply is one request.
+        if in_session := self.request.headers.get(SESSION) in self.gateway.sessions:
+            a_minute = None if self.request.path == "/v1/audio/speech" else limits.requests_per_minute
+            limits = replace(limits, concurrent=None, requests_per_minute=a_minute)
         try:
-            self.headers |= allowance.take(self.caller.limits, tokens, now, time.time())
+            self.headers |= allowance.take(limits, self.gateway.ledger.tokens_today(self.key), now, time.time())
         except ApiError:
             if allowance.floods(now):
                 await asyncio.sleep(random.uniform(*FLOOD_PAUSE))
             raise
-        self._allowance = allowance
+        if in_session:
+            allowance.open -= 1
+        else:
+            self._allowance = allowance
 
     def recheck(self) -> None:
         """After a reload, end the call if its key has been revoked, or has lost its lane."""

@@ -14,8 +14,9 @@ FAMILIES = ("cf-access-", "access-control-", "x-forwarded-", "sec-websocket-")
 # The caller's credentials, and what is addressed to this gateway and would mislead the next.
 NOT_FORWARDED = NEVER | {
     *("authorization", "x-api-key", "api-key", "cookie"),
-    *("host", "origin", "expect", "accept-encoding", "forwarded", "x-lobes-proxied"),
+    *("host", "origin", "expect", "accept-encoding", "forwarded", "x-lobes-proxied", "x-lobes-session"),
 }
+SESSION = "X-Lobes-Session"  # on the requests that a realtime session makes of its own gateway
 # A peer takes whatever this gateway sends as coming from a trusted caller.
 NOT_FORWARDED_IF_LIMITED = NOT_FORWARDED | {"x-lobes-override"}
 NO_FALLBACK = "X-Lobes-No-Fallback"  # on a forward: the caller's key may not use the lane that would stand in

@@ -1,0 +1,84 @@
+"""From a model's text, as it comes, to what is shown and what is said. Pure."""
+
+import re
+
+THINK, THOUGHT = "<think>", "</think>"
+
+# In characters. The first clause is short, so that speech starts at once; whole sentences sound better after it.
+FIRST_CLAUSE, LATER_CLAUSE, LONGEST = 16, 100, 300
+NOT_AN_END = r"(?<!\b[A-HJ-Z])(?<!\b(?:Mr|Ms|Dr|St|vs))(?<!\bMrs)(?<!\b[ei]\.[ge])(?<!^\d)(?<!^\d\d)"
+CLOSERS = r"[\"'\u201d\u2019)*_`]*"
+SENTENCE = re.compile(rf"\n|(?:{NOT_AN_END}\.|[!?\u2026]){CLOSERS}\s|[\u3002\uff01\uff1f]")
+CLAUSE = re.compile(rf"[,;:]{CLOSERS}\s|[\u2014\u3001\uff0c]")
+
+LINE_MARKS = re.compile(r"(?:```|~~~).*|(?:(?:#{1,6}|>|[-*+\u2022]|\[[ xX]\])\s+)*")
+# Each stands alone, since its pair may be in another clause.
+SIGNS = re.compile(
+    r"""(?<=\])\([^()\s]*(?:\([^()\s]*\)[^()\s]*)?\)   # a link's address
+    | !?\[ | \] | `+ | ~~ | </?(?:br|b|i|u|em|strong|sub|sup)\s?/?> | \\(?=\W)
+    | \*\*+ | (?<![\w)\s])\* | \*(?![\w(\s]) | (?<!\S)\*(?=\S) | (?<=\S)\*(?!\S)   # but not that of 2 * 3
+    | (?<![^\W_])_+ | _+(?![^\W_])
+    | [\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]   # a voice would say each emoji's name
+    """,
+    re.VERBOSE,
+)
+
+
+class Thoughts:
+    """Takes out the reasoning that a lane with no reasoning parser leaves in its text."""
+
+    def __init__(self) -> None:
+        self._held, self._thinking, self._begun = "", False, False
+
+    def without(self, text: str) -> str:
+        rest, shown = self._held + text, ""
+        while (tag := THOUGHT if self._thinking else THINK) in rest:
+            before, _, rest = rest.partition(tag)
+            shown += "" if self._thinking else before
+            self._thinking = not self._thinking
+        self._held = next((tag[:n] for n in range(len(tag) - 1, 0, -1) if rest.endswith(tag[:n])), "")
+        shown += "" if self._thinking else rest.removesuffix(self._held)
+        shown = shown if self._begun else shown.lstrip()
+        self._begun = self._begun or bool(shown)
+        return shown
+
+    def rest(self) -> str:
+        held, self._held = self._held, ""
+        return "" if self._thinking else held
+
+
+class Clauses:
+    """Cuts text into what a voice says in one go, without Markdown's signs. Joined, they are the transcript."""
+
+    def __init__(self) -> None:
+        self._text, self._gap = "", ""
+        self._starts_line, self._begun = True, False
+
+    def feed(self, text: str) -> list[str]:
+        self._text += text
+        clauses = []
+        while end := self._end():
+            clauses += self._take(end)
+        return clauses
+
+    def rest(self) -> list[str]:
+        return self._take(len(self._text))
+
+    def _end(self) -> int:
+        text, shortest = self._text, LATER_CLAUSE if self._begun else FIRST_CLAUSE
+        found = (SENTENCE.search(text, 0, LONGEST), CLAUSE.search(text, shortest, LONGEST))
+        if ends := [each.end() for each in found if each]:
+            return min(ends)
+        return 0 if len(text) < LONGEST else text.rfind(" ", 0, LONGEST) + 1 or LONGEST
+
+    def _take(self, end: int) -> list[str]:
+        written, self._text = self._text[:end], self._text[end:]
+        said = LINE_MARKS.sub("", written.lstrip(), count=1) if self._starts_line else written
+        self._starts_line = written.endswith("\n")
+        cells = (" ".join(cell.split()) for cell in SIGNS.sub("", said).split("|"))
+        said = ", ".join(filter(None, cells))
+        if not any(map(str.isalnum, said)):
+            return []
+        clause, self._begun = self._gap + said, True
+        self._gap = " " if written[-1].isspace() or written[-1] == "\u2014" else ""
+        return [clause]
