@@ -1,15 +1,19 @@
 """The demo's questions: one real request to each role, as any client would send it."""
 
+import asyncio
 import base64
+import json
 import math
 import re
 import struct
+import wave
 import zlib
 from pathlib import Path
 
 from agent import http
 from agent.verify import ANSWER_SECONDS
 from contract import samples
+from lobesctl.demo_talk import RATE, talk
 from lobesctl.errors import Failure
 
 QUESTION = "What is the capital of France?"
@@ -52,6 +56,15 @@ class Questions:
     def stt(self) -> tuple[str, str]:
         reply = self._send(samples.transcribe("stt", self.recording.read_bytes()))
         return f"What is said in {self.recording.name}?", reply.json()["text"].strip()
+
+    def realtime(self) -> tuple[str, str]:
+        ask = json.dumps({"model": "tts", "input": QUESTION, "response_format": "pcm"}).encode()
+        question = self._send(samples.Sample("/v1/audio/speech", ask)).body
+        exchange, reply = asyncio.run(talk(self.url, self.key, question)), self.recording.with_name("reply.wav")
+        with wave.open(str(reply), "wb") as file:
+            file.setparams((1, 2, RATE, 0, "NONE", ""))
+            file.writeframes(exchange.audio)
+        return f"Asked aloud: {exchange.heard}", f"{first_sentence(exchange.said)} ({reply})"
 
     def _chat(self, role: str, content: object) -> str:
         reply = self._send(samples.chat(role, content, max_tokens=32, temperature=0))

@@ -21,6 +21,7 @@ from lobesctl.project import DEMO_INVENTORY
 from lobesctl.runner import Result, play
 
 ROLES = ("cortex", "senses", "embedder", "reranker", "tts", "stt")  # stt hears what tts said
+TALKERS = ("stt", "cortex", "tts")
 RECORDING = "run/hello.wav"
 
 
@@ -28,7 +29,7 @@ RECORDING = "run/hello.wav"
 @click.option("--down", is_flag=True, help="Stop the demo.")
 @click.option("-e", "--extra-vars", multiple=True, metavar="NAME=VALUE", help="Set a variable, as in lobes_port=8080.")
 def demo(down: bool, extra_vars: tuple[str, ...]) -> None:
-    """Serve small models on this machine's CPU, and ask each role a question."""
+    """Serve small models on this machine's CPU, ask each role a question, and then ask one aloud."""
     source = Source(inventory=(str(DEMO_INVENTORY),), extra_vars=extra_vars)
     fleet = load(source)
     if down:
@@ -41,9 +42,8 @@ def demo(down: bool, extra_vars: tuple[str, ...]) -> None:
     unasked = [role for role in ROLES if role in host.lanes]
 
     def ask(role: str) -> None:
-        question, answer = getattr(questions, role)()
+        _show(role, *getattr(questions, role)())
         unasked.remove(role)
-        say(Text.assemble("\n", (f"{role:9}", "bold"), question, "\n", " " * 9, (answer, "green"), "\n"))
 
     def ask_once_verified(result: Result) -> None:
         if (role := result.get("verified")) in unasked and role != "stt":
@@ -56,9 +56,15 @@ def demo(down: bool, extra_vars: tuple[str, ...]) -> None:
         outcome = play("site", fleet, source, Run(apply=True), on_result=ask_once_verified)
     for role in list(unasked):
         ask(role)
+    if all(role in host.lanes for role in TALKERS):
+        _show("realtime", *questions.realtime())
     stop = shlex.join([sys.argv[0], "demo", "--down", *(f"--extra-vars={variable}" for variable in extra_vars)])
     say(f"{'The models are' if outcome.changed else 'No change. The models are still'} serving at {host.origin}/v1")
     say(f"See them at {host.origin}/ and stop them with: {stop}")
+
+
+def _show(label: str, question: str, answer: str) -> None:
+    say(Text.assemble("\n", (f"{label:9}", "bold"), question, "\n", " " * 9, (answer, "green"), "\n"))
 
 
 @contextmanager

@@ -34,6 +34,13 @@ def test_it_prints_a_real_answer_from_each_role(demo):
         assert recording.getframerate() == 24000
 
 
+def test_it_ends_with_a_spoken_exchange(demo):
+    asked, said, path = re.findall(r"^realtime Asked aloud: (.*)\n {9}(.*) \((.*)\)$", demo.printed, re.MULTILINE)[0]
+    assert {"capital", "france"} & set(re.findall(r"\w+", asked.lower())) and said
+    with wave.open(path) as reply:
+        assert reply.getnframes() / reply.getframerate() > len(said) / 40
+
+
 def test_the_openai_sdk_gets_a_reply_a_stream_and_embeddings_by_role(demo):
     with openai.OpenAI(base_url=f"{demo.url}/v1", api_key="none", max_retries=0) as client:
         chat = {"model": "cortex", "messages": QUESTION, "temperature": 0, "max_tokens": 12}

@@ -1,0 +1,62 @@
+"""A spoken conversation on the demo's models: at its gateway, and with each role behind a gateway of its own."""
+
+import msgspec
+import numpy as np
+import pytest
+
+from contract.catalog import Catalog
+from tests.support.mesh import Host, Mesh, eventually
+from tests.support.sound import COMPLETED, of_type, record
+from tests.support.speech import assert_words, clear_take, client, hear, words
+from tests.support.talk import QUESTION, audio_of, talk, transcript_of
+
+pytestmark = pytest.mark.models
+
+SECOND = "Please say that one more time."
+
+
+@pytest.fixture(scope="module")
+def direct(demo):
+    with client(demo.url) as sdk:
+        yield sdk
+
+
+@pytest.fixture(scope="module")
+def recordings(direct):
+    return [np.frombuffer(clear_take(direct, text, "pcm"), np.int16) for text in (QUESTION, SECOND)]
+
+
+@pytest.fixture(params=["one gateway", "three gateways"])
+def origin(request, demo, tmp_path):
+    if request.param == "one gateway":
+        yield demo.url
+        return
+    lanes = msgspec.json.decode((demo.root / "config/catalog.json").read_bytes(), type=Catalog).lanes
+    hosts = [
+        Host(f"{role}-box", "gateway-only", card="cpu", lobes_proxy=True, lobes_lanes={role: adopted(lanes[role])})
+        for role in ("stt", "cortex", "tts")
+    ]
+    with Mesh(tmp_path, *hosts):
+        eventually(lambda: all(hosts[-1].role(role)["ready"] for role in ("stt", "cortex", "tts")), within=60)
+        yield hosts[-1].origin
+
+
+def adopted(lane):
+    return {"url": lane.url, "model": lane.model.id}
+
+
+def test_a_recorded_question_is_answered_aloud_and_a_second_turn_sees_the_first(origin, direct, recordings):
+    def turn(recording):
+        session.speak(recording)
+        events = session.until("response.done")
+        assert events[-1].response.status in ("completed", "incomplete")
+        return of_type(events, COMPLETED)[0].transcript, transcript_of(events), events
+
+    with talk(origin) as session:
+        session.update(max_output_tokens=24, temperature=0, audio={"input": {"transcription": {"language": "en"}}})
+        heard, said, first = turn(recordings[0])
+        again, _, second = turn(recordings[1])
+    assert_words(heard, QUESTION)
+    assert_words(hear(direct, record(np.frombuffer(audio_of(first), np.int16), 24000), language="en"), said)
+    before, after = (events[-1].response.usage.input_tokens for events in (first, second))
+    assert after >= before + len(words(said)) + len(words(again))
