@@ -1,5 +1,8 @@
 """A spoken conversation on the demo's models: at its gateway, and with each role behind a gateway of its own."""
 
+import re
+from difflib import SequenceMatcher
+
 import msgspec
 import numpy as np
 import pytest
@@ -45,6 +48,20 @@ def adopted(lane):
     return {"url": lane.url, "model": lane.model.id}
 
 
+def assert_says(sdk, pcm, text):
+    """By letters, since "France is" and "Francis" sound alike."""
+    heard = hear(sdk, record(np.frombuffer(pcm, np.int16), 24000), language="en")
+    assert SequenceMatcher(None, "".join(words(heard)), "".join(words(text)), autojunk=False).ratio() >= 0.75, heard
+
+
+def test_the_example_of_the_manual_runs(demo, pytestconfig, tmp_path, monkeypatch, capsys):
+    code = re.search(r"```python\n(.*?)```", (pytestconfig.rootpath / "docs/conversation.md").read_text(), re.S)[1]
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("http://127.0.0.1:8000", demo.url), {})
+    said = capsys.readouterr().out.strip()
+    assert said and (tmp_path / "reply.pcm").stat().st_size / 48000 > len(said) / 40
+
+
 def test_a_recorded_question_is_answered_aloud_and_a_second_turn_sees_the_first(origin, direct, recordings):
     def turn(recording):
         session.speak(recording)
@@ -57,6 +74,6 @@ def test_a_recorded_question_is_answered_aloud_and_a_second_turn_sees_the_first(
         heard, said, first = turn(recordings[0])
         again, _, second = turn(recordings[1])
     assert_words(heard, QUESTION)
-    assert_words(hear(direct, record(np.frombuffer(audio_of(first), np.int16), 24000), language="en"), said)
+    assert_says(direct, audio_of(first), said)
     before, after = (events[-1].response.usage.input_tokens for events in (first, second))
     assert after >= before + len(words(said)) + len(words(again))
