@@ -10,7 +10,7 @@ from gateway.conversation.errands import Errands
 from gateway.conversation.hearing import Heard, Hearing
 from gateway.conversation.link import Link
 from gateway.conversation.outbox import Outbox
-from gateway.conversation.protocol import Cancel, Changes, Envelope, Event, Truncate, Update, refusal
+from gateway.conversation.protocol import Cancel, Changes, Envelope, Event, Opening, Truncate, Update, refusal
 from gateway.errors import ApiError
 
 ASKING = ("response.create", "conversation.item.create")
@@ -33,7 +33,8 @@ class Conversation:
 
     @property
     def size(self) -> int:
-        return self._dialogue.history.size + self.outbox.size + self.link.size
+        postponed = sum(map(len, self._hearing.postponed))
+        return self._dialogue.history.size + self.outbox.size + self.link.size + postponed
 
     @property
     def awaits_stt(self) -> bool:
@@ -101,11 +102,11 @@ class Conversation:
         """Whether a client that has only had transcripts now wants answers. Its settings count from the start."""
         if kind != "session.update":
             return kind in ASKING
-        changes = protocol.decode(message, Update).session
-        wants = changes.turn_flag("create_response") or self._errands.lane_named(changes.model)
-        if wants and changes.type != "transcription":
+        wish = protocol.decode(message, Opening).session
+        wants = wish.turn_flag("create_response") or self._errands.lane_named(wish.model)
+        if wants and wish.type != "transcription":
             return True
-        self._dialogue.update(changes)
+        self._dialogue.update(protocol.decode(message, Update).session)
         return False
 
     def _take_over(self) -> None:
@@ -133,16 +134,17 @@ class Conversation:
             link.send(message)
             link.then(partial(setattr, self._hearing, "by_hand", False))
         elif isinstance(event := protocol.parse(message, envelope.type), Update):
+            if not link.up and event.session.listening:
+                self._hearing.postpone(event.session.listening)
             link.send(message)
             link.then(partial(self._update, event.session), size=size)
+        elif (urgent := isinstance(event, Cancel | Truncate)) and self._dialogue.running:
+            self._dialogue.handle(event)
         else:
-            urgent = isinstance(event, Cancel | Truncate)
             link.then(partial(self._handle, event, envelope.event_id), after_stt=not urgent, size=size)
 
     def _update(self, changes: Changes) -> None:
         """It holds whole or not at all, and stt has had its say on `audio.input`."""
-        if not self.link.up:
-            self._hearing.listening |= changes.listening
         if self._accepted or not self.link.up:
             self._dialogue.update(changes)
             self._describe("session.updated")

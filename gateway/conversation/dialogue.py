@@ -63,7 +63,7 @@ class Dialogue:
             case CreateResponse(changes):
                 self._respond(changes or Changes())
             case Cancel(response_id):
-                if not self._running or response_id not in (None, self._running.id):
+                if not self.running or response_id not in (None, self.running.id):
                     raise refusal("There is no such response in progress.", "response_cancel_not_active")
                 self._interrupt("client_cancelled")
 
@@ -72,13 +72,13 @@ class Dialogue:
             self._outbox.put(kind, item=item.describe(), previous_item_id=self.history.before(item))
 
     def audio_came(self) -> None:
-        self._listens = self._listens or self._running is not None
+        self._listens = self._listens or self.running is not None
 
     def speech_started(self) -> None:
         self._speaking = True
         if self.settings.interrupt_response:
             # A cough must not cost the user the answer that had yet to begin.
-            self._unanswered |= bool(self._running and not self._running.output.items)
+            self._unanswered |= bool(self.running and not self.running.output.items)
             self._interrupt("turn_detected")
 
     def speech_dropped(self) -> None:
@@ -100,22 +100,22 @@ class Dialogue:
             self._answer()
 
     def not_transcribed(self, item_id: str, error: ApiError) -> None:
-        if self._running and not self._running.prompted:
-            self._running.fail(error)
+        if self.running and not self.running.prompted:
+            self.running.fail(error)
         self.transcribed(item_id, "")
 
     @property
-    def _running(self) -> Response | None:
+    def running(self) -> Response | None:
         return self._response if self._response and not self._response.done else None
 
     def _answer(self) -> None:
-        quiet = not (self._speaking or self.untranscribed or self._running)
+        quiet = not (self._speaking or self.untranscribed or self.running)
         if quiet and self._unanswered and self.settings.create_response:
             self._respond(Changes())
 
     def _respond(self, changes: Changes) -> None:
-        if self._running:
-            message = f"{self._running.id} is in progress. Wait for response.done, or send response.cancel."
+        if self.running:
+            message = f"{self.running.id} is in progress. Wait for response.done, or send response.cancel."
             raise refusal(message, "conversation_already_has_active_response")
         if changes.conversation not in (None, "auto") or changes.input is not None:
             raise refusal("A response follows the conversation, and joins it. Leave out `conversation` and `input`.")
@@ -132,7 +132,7 @@ class Dialogue:
         self._unanswered = False
 
     def _interrupt(self, reason: str) -> None:
-        if self._response and (self._running or self._listens):
+        if self._response and (self.running or self._listens):
             self._response.cancel(reason)
             for item in self._response.output.items:
                 if isinstance(item, Spoken):
@@ -143,7 +143,7 @@ class Dialogue:
             raise refusal(f"{item.id} is not a spoken reply, so it cannot be truncated.")
         if heard_ms > item.sent_ms + 1:
             raise refusal(f"{item.id} has {item.sent_ms:.0f} ms of audio, and audio_end_ms is past its end.")
-        if self._running and item in self._running.output.items:
-            self._running.cancel("client_cancelled")
+        if self.running and item in self.running.output.items:
+            self.running.cancel("client_cancelled")
         item.truncate(heard_ms)
         self._outbox.put("conversation.item.truncated", item_id=item.id, content_index=0, audio_end_ms=heard_ms)

@@ -15,6 +15,7 @@ TRANSCRIPTION = "conversation.item.input_audio_transcription"
 TIMES = ("audio_start_ms", "audio_end_ms", "at_ms")
 # With these a peer's gateway ends the session, which this one then tells of in its own words.
 ENDINGS = ("upstream_unavailable", "upstream_timeout", "backend_unavailable")
+MOST_POSTPONED = 8
 
 
 class Audio(Struct, frozen=True):
@@ -46,6 +47,7 @@ class Hearing:
         self._dialogue, self._link, self._outbox = dialogue, link, outbox
         self.listening: Json = {}  # the session's `audio.input`
         self.by_hand = False  # turns now end because the client commits them, and so call for no response
+        self.postponed: list[str] = []  # the updates that came while stt was down
         self._audio_ms = self._offset_ms = 0.0  # the client's clock, and where this connection to stt began on it
 
     def count(self, encoded_bytes: int) -> None:
@@ -81,7 +83,7 @@ class Hearing:
                 self._outbox.put(heard.type, **fields)
                 dialogue.transcribed(heard.item_id, heard.transcript)
             case "error" if heard.error.type == "server_error":
-                error = ApiError(500, "server_error", f"stt failed. {heard.error.message}")
+                error = ApiError(502, "upstream_unavailable", f"stt failed. {heard.error.message}")
                 self._fail(list(dialogue.untranscribed)[:1], error)
             case "error" if heard.error.type in ENDINGS or self._link.reached(heard.error.event_id):
                 pass
@@ -95,8 +97,14 @@ class Hearing:
 
     def resume(self) -> None:
         self._link.up, self._offset_ms = True, self._audio_ms
-        update = {"type": "session.update", "session": {"type": "transcription", "audio": {"input": self.listening}}}
-        self._link.send(msgspec.json.encode(update).decode())
+        for update in (_update(self.listening), *self.postponed):
+            self._link.send(update)
+        self.postponed.clear()
+
+    def postpone(self, listening: Json) -> None:
+        if len(self.postponed) == MOST_POSTPONED:
+            raise ApiError(503, "backend_unavailable", "stt is down. Change `audio.input` again when it is back.")
+        self.postponed.append(_update(listening))
 
     def _fail(self, turns: list[str], error: ApiError) -> None:
         self._outbox.error(error)
@@ -104,3 +112,8 @@ class Hearing:
             cause = error_of(error) | {"message": str(error)}
             self._outbox.put(f"{TRANSCRIPTION}.failed", item_id=item_id, content_index=0, error=cause)
             self._dialogue.not_transcribed(item_id, error)
+
+
+def _update(listening: Json) -> str:
+    session = {"type": "transcription", "audio": {"input": listening}}
+    return msgspec.json.encode({"type": "session.update", "session": session}).decode()

@@ -91,9 +91,10 @@ def item_of(given: NewItem) -> Item:
     if given.type == "function_call":
         if not given.name:
             raise refusal("A function_call needs a `name`.")
-        return FunctionCall(id=identity, call_id=given.call_id or new_id("call"), name=given.name, text=given.arguments)
+        call_id, arguments = given.call_id or new_id("call"), "{}" if given.arguments is None else given.arguments
+        return FunctionCall(id=identity, call_id=call_id, name=given.name, text=arguments)
     if given.type == "function_call_output":
-        return FunctionOutput(id=identity, call_id=given.call_id or "", text=given.output)
+        return FunctionOutput(id=identity, call_id=given.call_id or "", text=given.output or "")
     texts = [part.transcript if part.text is None else part.text for part in given.content]
     if not texts or None in texts:
         raise refusal("A message needs `content` with text. Send audio with input_audio_buffer.append.")

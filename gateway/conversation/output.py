@@ -6,7 +6,7 @@ from gateway.conversation.outbox import Outbox
 from gateway.conversation.protocol import BYTES_PER_MS, Json, new_id
 
 DELTA_BYTES = 200 * BYTES_PER_MS
-# Audio waits here and not in the outbox, where it would stand between a slow client and the end of a barge-in.
+# A reply waits here and not in the outbox, where it would stand between a slow client and the end of a barge-in.
 MOST_QUEUED = 2 * DELTA_BYTES
 
 
@@ -18,10 +18,11 @@ class Output:
         self._message: Message | None = None  # that is being written
         self._calls: dict[int, FunctionCall] = {}
 
-    def write(self, text: str) -> None:
+    async def write(self, text: str) -> None:
         message = self._message or self._open(Message(role="assistant"))
         message.text += text
         self._tell("response.output_text.delta", message, delta=text)
+        await self._outbox.below(MOST_QUEUED)
 
     async def say(self, clause: str, audio: bytes) -> None:
         message = self._message or self._open(Spoken())

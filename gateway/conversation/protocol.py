@@ -39,8 +39,11 @@ class Output(Struct, frozen=True):
     speed: Annotated[float, Meta(ge=0.25, le=4)] | None = None
 
 
-class Audio(Struct, frozen=True):
+class Listening(Struct, frozen=True):
     input: Json | None = None  # which stt judges
+
+
+class Audio(Listening, frozen=True):
     output: Output | None = None
 
 
@@ -64,11 +67,25 @@ ToolChoice = Literal["auto", "none", "required"] | Forced
 MostTokens = Annotated[int, Meta(ge=1)] | Literal["inf"]
 
 
-class Changes(Struct, frozen=True, kw_only=True):
-    """The `session` of an update, or the `response` of one response. None leaves a setting as it is."""
+class Wish(Struct, frozen=True, kw_only=True):
+    """The part of a session that says whether the client wants answers, whatever is wrong with the rest."""
 
     type: str | None = None
     model: str | None = None
+    audio: Listening | None = None
+
+    @property
+    def listening(self) -> Json:
+        return (self.audio and self.audio.input) or {}
+
+    def turn_flag(self, name: str) -> bool | None:
+        detection = self.listening.get("turn_detection")
+        return flag if isinstance(detection, dict) and isinstance(flag := detection.get(name), bool) else None
+
+
+class Changes(Wish, frozen=True, kw_only=True):
+    """The `session` of an update, or the `response` of one response. None leaves a setting as it is."""
+
     instructions: str | None = None
     output_modalities: Annotated[list[Literal["audio", "text"]], Meta(min_length=1)] | None = None
     audio: Audio | None = None
@@ -80,14 +97,6 @@ class Changes(Struct, frozen=True, kw_only=True):
     conversation: str | None = None
     input: list[Raw] | None = None
     metadata: dict[str, str] | None = None
-
-    @property
-    def listening(self) -> Json:
-        return (self.audio and self.audio.input) or {}
-
-    def turn_flag(self, name: str) -> bool | None:
-        detection = self.listening.get("turn_detection")
-        return flag if isinstance(detection, dict) and isinstance(flag := detection.get(name), bool) else None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -154,9 +163,13 @@ class NewItem(Struct, frozen=True, kw_only=True):
     role: Literal["system", "user", "assistant"] = "user"
     content: list[Part] = []
     call_id: Id | None = None
-    name: str = ""
-    arguments: str = "{}"
-    output: str = ""
+    name: str | None = None
+    arguments: str | None = None
+    output: str | None = None
+
+
+class Opening(Struct, frozen=True):
+    session: Wish
 
 
 class Update(Struct, frozen=True):

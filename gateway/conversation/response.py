@@ -29,11 +29,12 @@ class Response:
         self._history, self._outbox, self._errands = history, outbox, errands
         self._steps: asyncio.Queue[str | ToolCall | None] = asyncio.Queue()  # None ends them
         self._usage, self._finish_reason = Usage(), ""
+        self._tasks: list[asyncio.Task[None]] = []
 
     def start(self, ready: Callable[[], Awaitable[None]], ended: Callable[[], None]) -> None:
         self._outbox.put("response.created", response=self._describe("in_progress", None))
-        self._task = asyncio.create_task(self._run(ready))
-        self._task.add_done_callback(lambda _: ended())
+        self._tasks.append(task := asyncio.create_task(self._run(ready)))
+        task.add_done_callback(lambda _: ended())
 
     def cancel(self, reason: str) -> None:
         self._end("cancelled", reason=reason)
@@ -42,11 +43,12 @@ class Response:
         self._end("failed", error=error_of(error))
 
     def _end(self, status: str, **details: object) -> None:
-        """Cancelling the task closes its connections, which frees the model and the voice."""
+        """Each task is cancelled at once, so that none takes another step. That frees the model and the voice."""
         if self.done:
             return
         self.done = True
-        self._task.cancel()
+        for task in self._tasks:
+            task.cancel()
         self.output.close("completed" if status == "completed" else "incomplete")
         response = self._describe(status, {"type": status, **details} if details else None)
         self._outbox.put("response.done", response=response | {"usage": self._used()})
@@ -56,8 +58,7 @@ class Response:
         self.prompted = True
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._write())
-                group.create_task(self._deliver())
+                self._tasks += group.create_task(self._write()), group.create_task(self._deliver())
         except ExceptionGroup as faults:
             error = first if isinstance(first := faults.exceptions[0], ApiError) else bug(first)
             self._outbox.error(error)
@@ -105,7 +106,7 @@ class Response:
             elif self._settings.modality == "audio":
                 await self.output.say(step, await self._errands.speak(step, self._settings))
             else:
-                self.output.write(step)
+                await self.output.write(step)
 
     def _describe(self, status: str, details: Json | None) -> Json:
         output = [item.describe() for item in self.output.items]

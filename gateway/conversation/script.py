@@ -11,14 +11,21 @@ CLOSERS = r"[\"'\u201d\u2019)*_`]*"
 SENTENCE = re.compile(rf"\n|(?:{NOT_AN_END}\.|[!?\u2026]){CLOSERS}\s|[\u3002\uff01\uff1f]")
 CLAUSE = re.compile(rf"[,;:]{CLOSERS}\s|[\u2014\u3001\uff0c]")
 
-LINE_MARKS = re.compile(r"(?:```|~~~).*|(?:(?:#{1,6}|>|[-*+\u2022]|\[[ xX]\])\s+)*")
+LINE_MARKS = re.compile(
+    r"""(?:```|~~~).* | \[\^\w+\]: | \[[^]]+\]:\s*\S+[/.]\S+.*   # a fence, a footnote's label, or a link's definition
+    | (?:>\s* | (?:\#{1,6}|[-*+\u2022]|\[[ xX]\])\s+)*
+    """,
+    re.VERBOSE,
+)
+BREAK = re.compile(r"<br\s?/?>")
 # Each stands alone, since its pair may be in another clause.
 SIGNS = re.compile(
-    r"""(?<=\])\([^()\s]*(?:\([^()\s]*\)[^()\s]*)?\)   # a link's address
-    | !?\[ | \] | `+ | ~~ | </?(?:br|b|i|u|em|strong|sub|sup)\s?/?> | \\(?=\W)
+    r"""(?<=\])\([^()\s]*(?:\([^()\s]*\)[^()\s]*)?(?:\s"[^"]*")?\) | <https?:\S*>   # a link's address
+    | (?<=\])\[\w*\] | \[\^\w+\] | (?<!\S)\#+\s*$   # a reference, a footnote, or a heading's end
+    | !?\[ | \] | `+ | ~~ | </?(?:b|i|u|em|strong|sub|sup)\s?/?> | \\(?=\W)
     | \*\*+ | (?<![\w)\s])\* | \*(?![\w(\s]) | (?<!\S)\*(?=\S) | (?<=\S)\*(?!\S)   # but not that of 2 * 3
     | (?<![^\W_])_+ | _+(?![^\W_])
-    | [\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]   # a voice would say each emoji's name
+    | [\u200d\u20e3\u231a-\u23ff\u2600-\u27bf\u2b00-\u2bff\ufe0f\U0001f000-\U0001faff]   # a voice names emoji
     """,
     re.VERBOSE,
 )
@@ -75,7 +82,7 @@ class Clauses:
         written, self._text = self._text[:end], self._text[end:]
         said = LINE_MARKS.sub("", written.lstrip(), count=1) if self._starts_line else written
         self._starts_line = written.endswith("\n")
-        cells = (" ".join(cell.split()) for cell in SIGNS.sub("", said).split("|"))
+        cells = (" ".join(cell.split()) for cell in SIGNS.sub("", BREAK.sub(" ", said)).split("|"))
         said = ", ".join(filter(None, cells))
         if not any(map(str.isalnum, said)):
             return []

@@ -156,6 +156,8 @@ class Session:
                 self._unsent -= arrived
                 self._inward.hold(self._unsent)
             code, reason = _closed_with(message)
+            if self._conversation:
+                self._conversation.close()  # before the wait for an stt that may hang
             if self._lane:
                 await self._lane.close(code=code or WSCloseCode.GOING_AWAY, message=reason)
             await self._caller.close(code=code or WSCloseCode.GOING_AWAY)

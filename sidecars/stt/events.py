@@ -11,6 +11,8 @@ from sidecars.stt.turns import Detection
 MAX_EVENT_BYTES = 15 * 2**20  # as OpenAI's
 RATES = {"24000": 24000, "16000": 16000}
 
+Milliseconds = Annotated[int, Meta(ge=0, le=10_000)]
+
 
 class Envelope(Struct, frozen=True, kw_only=True):
     type: str = ""
@@ -38,23 +40,34 @@ class Transcription(Struct, frozen=True):
     language: str | UnsetType | None = UNSET
 
 
+class TurnDetection(Struct, frozen=True, kw_only=True):
+    """Clients send null for what they leave to the server."""
+
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+    prefix_padding_ms: Milliseconds | None = None
+    silence_duration_ms: Milliseconds | None = None
+
+    def filled(self) -> Detection:
+        return Detection(**{name: value for name, value in structs.asdict(self).items() if value is not None})
+
+
 class Input(Struct, frozen=True):
     format: Format | None = None
     transcription: Transcription | None = None
-    turn_detection: Detection | UnsetType | None = UNSET
+    turn_detection: TurnDetection | UnsetType | None = UNSET
 
 
 class Audio(Struct, frozen=True):
-    input: Input = Input()
+    input: Input | None = None
 
 
 class Changes(Struct, frozen=True):
     """Current clients nest their settings under `audio.input`; those of the beta API use the other three fields."""
 
-    audio: Audio = Audio()
+    audio: Audio | None = None
     input_audio_format: Literal["pcm16"] | None = None
     input_audio_transcription: Transcription | None = None
-    turn_detection: Detection | UnsetType | None = UNSET
+    turn_detection: TurnDetection | UnsetType | None = UNSET
 
 
 class Update(Struct, frozen=True):
@@ -76,7 +89,7 @@ class SessionSettings(Struct, frozen=True, kw_only=True):
     detection: Detection | None = Detection()
 
     def updated(self, changes: Changes) -> "SessionSettings":
-        settings, nested = self, changes.audio.input
+        settings, nested = self, (changes.audio and changes.audio.input) or Input()
         if nested.format and nested.format.rate is not None:
             settings = structs.replace(settings, rate=rate(nested.format.rate))
         for transcription in (changes.input_audio_transcription, nested.transcription):
@@ -84,7 +97,7 @@ class SessionSettings(Struct, frozen=True, kw_only=True):
                 settings = structs.replace(settings, language=transcription.language)
         for detection in (changes.turn_detection, nested.turn_detection):
             if detection is not UNSET:
-                settings = structs.replace(settings, detection=detection)
+                settings = structs.replace(settings, detection=detection and detection.filled())
         return settings
 
     def describe(self, model: str) -> dict[str, object]:

@@ -2,24 +2,21 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from sidecars.audio import Samples, join
 from sidecars.stt.vad import FRAME, RATE, SAMPLES_PER_MS, Frame, Vad
 
 LONGEST_TURN = 30 * RATE
 
-Milliseconds = Annotated[int, Meta(ge=0, le=10_000)]
-
 
 class Detection(Struct, frozen=True, kw_only=True):
     """OpenAI's `turn_detection`."""
 
-    threshold: Annotated[float, Meta(ge=0, le=1)] = 0.5
-    prefix_padding_ms: Milliseconds = 300
-    silence_duration_ms: Milliseconds = 600
+    threshold: float = 0.5
+    prefix_padding_ms: int = 300
+    silence_duration_ms: int = 600
 
 
 class Started(Struct, frozen=True):

@@ -1,6 +1,8 @@
 """Barge-in, and roles that fail in mid-conversation."""
 
+import signal
 import time
+from socket import SHUT_RDWR
 
 import pytest
 
@@ -9,6 +11,7 @@ from tests.support.sound import COMPLETED, of_type, silence, stream
 from tests.support.talk import QUESTION, transcript_of
 
 ANSWER = "It is Paris. That is on the Seine."
+CLOSE = b"\x88\x80\0\0\0\0"  # a WebSocket's frame, since the SDK's own close waits for the answer
 LONG = "This first sentence takes the stand-in voice many whole seconds to say, " + "and then more " * 15 + "still."
 
 
@@ -165,3 +168,32 @@ def test_a_session_outlives_stt_and_hears_again_with_its_settings_and_its_clock(
     assert eventually(hears)[0].audio_start_ms >= 10_000
     eventually(lambda: told()[-1] == ("user", QUESTION))
     assert stt.model.calls[-1][1] == "fr"
+
+
+@pytest.mark.parametrize(
+    ("listening", "refused"), [({"transcription": {"model": "whisper-1"}}, False), ({"format": {"rate": 8}}, True)]
+)
+def test_an_update_while_stt_is_down_does_not_cost_the_earlier_settings(session, stt, listening, refused):
+    session.update(audio={"input": {"transcription": {"language": "fr"}}})
+    stt.stop()
+    session.until("error")
+    session.update(audio={"input": listening | {"turn_detection": {"silence_duration_ms": 200}}})
+    stt.reset()
+    if refused:
+        assert "rate" in session.until("error")[-1].error.message
+    else:
+        eventually(lambda: session.update().audio.input.turn_detection.silence_duration_ms == 200)
+    assert session.update().audio.input.transcription.language == "fr"
+
+
+@pytest.mark.parametrize("politely", [True, False])
+def test_a_client_that_leaves_while_stt_hangs_frees_the_model_at_once(mesh, session, cortex, politely):
+    start_endless_reply(session, cortex)
+    ears, socket = mesh["ears"].process, session.connection._connection
+    ears.send_signal(signal.SIGSTOP)
+    try:
+        socket.socket.sendall(CLOSE) if politely else socket.socket.shutdown(SHUT_RDWR)
+        eventually(lambda: cortex.engine.running == 0, 1.5)
+        time.sleep(0.5)  # in which a clause that was still spoken would leave a traceback
+    finally:
+        ears.send_signal(signal.SIGCONT)
