@@ -17,6 +17,7 @@ from lobesctl.demo_talk import RATE, talk
 from lobesctl.errors import Failure
 
 QUESTION = "What is the capital of France?"
+SPOKEN = "Tell me the capital of France."  # whisper-tiny often mishears this voice's "What is"
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 DOCUMENTS = ["Bananas are yellow.", "Paris is the capital of France.", "The train leaves at noon."]
 
@@ -58,7 +59,7 @@ class Questions:
         return f"What is said in {self.recording.name}?", reply.json()["text"].strip()
 
     def realtime(self) -> tuple[str, str]:
-        ask = json.dumps({"model": "tts", "input": QUESTION, "response_format": "pcm"}).encode()
+        ask = json.dumps({"model": "tts", "input": SPOKEN, "response_format": "pcm"}).encode()
         question = self._send(samples.Sample("/v1/audio/speech", ask)).body
         exchange, reply = asyncio.run(talk(self.url, self.key, question)), self.recording.with_name("reply.wav")
         with wave.open(str(reply), "wb") as file:
