@@ -73,7 +73,11 @@ class Deployment:
             return None
 
     def runtime(self, release: Manifest) -> Runtime:
-        return Native(self.root, release.supervisor) if release.supervisor else Docker(self.root, release.project)
+        return (
+            Native(self.root, release.supervisor)
+            if release.supervisor
+            else Docker(self.root, release.project, release.hf_cache)
+        )
 
     def stored(self, release: str) -> Path:
         return self.root / RELEASES / release

@@ -24,6 +24,7 @@ SPARE_STATE = "releases/state.json"  # a copy, since nothing else tells on which
 LANE_KEYS = "releases/lane-keys.json"  # the last key of each adopted url, for a rollback
 INCOMING = "releases/incoming"  # what Ansible has sent; after unpacking, only the secrets that are not live yet
 UNDO = "releases/undo"  # the secrets from before this deploy
+HUB_TOKEN = "releases/incoming/hub-token"  # for the downloads alone, and gone when the deploy ends
 ARCHIVE = "release.tar.gz"
 DOWN = "run/down"  # present after `down`, so that a reboot starts nothing
 STAGE_LOG = "logs/stage.log"

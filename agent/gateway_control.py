@@ -16,6 +16,7 @@ from contract.release import GATEWAY, Manifest
 from contract.stored import Json
 
 START_SECONDS = 60
+LAST_WORDS_SECONDS = 10
 ESTABLISHED = "01"
 
 
@@ -28,8 +29,8 @@ class GatewayControl:
     def key(self) -> str | None:
         return next(iter(self.deployment.keys().own), None)
 
-    def status(self) -> Json:
-        status = http.request(f"{self.url}/status", self.key, headers={"X-Lobes-Probe": "true"}).json()
+    def status(self, links: bool = False) -> Json:
+        status = http.request(f"{self.url}/status", self.key, headers={} if links else {"X-Lobes-Probe": "true"}).json()
         return status if isinstance(status, dict) else {}
 
     def health(self) -> dict[str, tuple[str, str | None]]:
@@ -108,6 +109,22 @@ class GatewayControl:
             return not any(row[2] in dialled and row[3] == ESTABLISHED for row in rows)
 
         wait_for(left, self._drain_timeout())
+
+    def close(self, seconds: float) -> None:
+        """Take no new request, and give the open ones this long. Those that are left then get an error."""
+
+        def running() -> list[Process]:
+            return [process for process in self._gateways() if process.running]
+
+        def cut_off() -> bool:
+            for process in (left := running()):
+                self.runtime.interrupt(process)
+            return not left
+
+        for process in running():
+            self.runtime.dismiss(process)
+        if not wait_for(lambda: not running(), seconds):
+            wait_for(cut_off, LAST_WORDS_SECONDS)
 
     def sweep(self) -> None:
         """Remove the gateways that have finished draining."""

@@ -11,6 +11,7 @@ from dataclasses import asdict, replace
 from agent.deployment import Deployment, changed
 from agent.errors import StepFailed
 from agent.files import (
+    CATALOG,
     DOWN,
     INCOMING,
     LANE_KEYS,
@@ -24,11 +25,15 @@ from agent.files import (
     UNDO,
     write,
 )
+from agent.gateway_control import GatewayControl
 from agent.instances import Instances
 from agent.keeper import guard
-from contract.release import GATEWAY, Manifest
+from contract.catalog import Catalog
+from contract.release import Manifest
 from contract.state import Mark
 from contract.stored import Json
+
+SHORT_REQUEST_SECONDS = 20
 
 
 def boot(deployment: Deployment) -> None:
@@ -37,14 +42,14 @@ def boot(deployment: Deployment) -> None:
         guard.start(str(deployment.root))
 
 
-def halt(deployment: Deployment, remove: bool = False) -> None:
-    """Stop everything, the gateway first so that it can finish short requests."""
+def halt(deployment: Deployment, remove: bool = False, seconds: float = SHORT_REQUEST_SECONDS) -> None:
+    """Stop everything, the gateway first so that it has this long to finish its requests."""
     guard.stop(str(deployment.root))
     if (release := deployment.live()) is None:
         return
     runtime, state = deployment.runtime(release), deployment.state()
-    processes = sorted(runtime.processes(), key=lambda process: process.lane != GATEWAY)
-    for process in processes:
+    GatewayControl(deployment, release).close(seconds)
+    for process in runtime.processes():
         (runtime.remove if remove else runtime.stop)(process)
     runtime.shut_down(purge=False)
     # So that their next start does not count as a crash.
@@ -57,7 +62,7 @@ def halt(deployment: Deployment, remove: bool = False) -> None:
 
 def switch(deployment: Deployment, lane: str, up: bool, check: bool) -> Json:
     """Switch a lane off. For `up`, say whether it has to be started, which the usual steps then do."""
-    release, state, catalog = _deployed(deployment), deployment.state(), deployment.in_force()
+    release, state, catalog = deployed(deployment), deployment.state(), deployment.in_force()
     if catalog is None or lane not in catalog.lanes:
         raise StepFailed(f"{lane} is not deployed here yet. Run `lobesctl deploy --apply`.")
     instances, mark = Instances(deployment, release), state.marks.get(lane)
@@ -91,20 +96,22 @@ def switch(deployment: Deployment, lane: str, up: bool, check: bool) -> Json:
 
 def switch_back(deployment: Deployment) -> Json:
     """After an `up` that failed, leave the lane stopped rather than half started."""
-    instances, state = Instances(deployment, _deployed(deployment)), deployment.state()
+    instances, state = Instances(deployment, deployed(deployment)), deployment.state()
     for lane in state.candidates:
         instances.withdraw(lane)
         deployment.mark(lane, "stopped")
     return {"changed": bool(state.candidates)}
 
 
-def down(deployment: Deployment, check: bool) -> Json:
-    release = deployment.live()
+def down(deployment: Deployment, now: bool, check: bool) -> Json:
+    release, catalog = deployment.live(), deployment.open(Catalog, CATALOG)
+    seconds = 0 if now or catalog is None else catalog.settings.drain_timeout
     running = [each.lane for each in deployment.runtime(release).processes() if each.running] if release else []
     if release and not check:
         write(deployment.root / DOWN, b"")
-        _take_over(deployment)
-    return {"changed": bool(running), "msg": f"stop {', '.join(running)}" if running else "nothing runs"}
+        _take_over(deployment, seconds)
+    requests = f"once open requests have ended, or after {seconds:g} s" if seconds else "and cut open requests off"
+    return {"changed": bool(running), "msg": f"stop {', '.join(running)} {requests}" if running else "nothing runs"}
 
 
 def reset(deployment: Deployment, check: bool) -> Json:
@@ -113,7 +120,7 @@ def reset(deployment: Deployment, check: bool) -> Json:
     if not deployment.is_ours():
         return {"changed": False, "msg": "nothing is deployed"}
     if not check:
-        _take_over(deployment)
+        _take_over(deployment, SHORT_REQUEST_SECONDS)
         for release in deployment.releases()[:1]:
             deployment.runtime(release).shut_down(purge=True)
             deployment.runtime(release).discard(deployment.record().made)
@@ -130,7 +137,7 @@ def reset(deployment: Deployment, check: bool) -> Json:
 
 def recall(deployment: Deployment) -> Json:
     """The newest verified release that is not the live one."""
-    live = _deployed(deployment)
+    live = deployed(deployment)
     earlier = [release for release in deployment.record().verified if release != live.id]
     if not earlier:
         raise StepFailed("there is no earlier verified release here. Leave this host out with -l.")
@@ -143,15 +150,21 @@ def locate(deployment: Deployment) -> Json:
     return {"changed": False, "host": host}
 
 
-def _take_over(deployment: Deployment) -> None:
+def identify(deployment: Deployment) -> Json:
+    """The name under which it was deployed. An address may have passed to another box, or a box to another name."""
+    catalog = deployment.open(Catalog, CATALOG)
+    return {"changed": False, "name": catalog and catalog.host}
+
+
+def _take_over(deployment: Deployment, seconds: float) -> None:
     """The owner wants the host stopped: a repair is cut short, and a deploy fails at its next step."""
     (deployment.root / LEASE).unlink(missing_ok=True)
     guard.stop(str(deployment.root))
     with deployment.locked():
-        halt(deployment, remove=True)
+        halt(deployment, remove=True, seconds=seconds)
 
 
-def _deployed(deployment: Deployment) -> Manifest:
+def deployed(deployment: Deployment) -> Manifest:
     if release := deployment.live():
         return release
     raise StepFailed(f"nothing is deployed in {deployment.root}. Run `lobesctl deploy --apply`.")

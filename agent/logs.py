@@ -1,4 +1,4 @@
-"""The log of a lane, the gateway or the keeper."""
+"""The log of a lane, the gateway, the keeper or the latest download."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import subprocess
 import sys
 
 from agent.deployment import Deployment
+from agent.files import STAGE_LOG
 from agent.keeper.guard import LOG
 from agent.runtimes.base import Runtime
 from agent.shell import LOG_LINES, last_lines
 from contract.release import GATEWAY
 
-KEEPER = "keeper"
+OWN_LOGS = {"keeper": LOG, "stage": STAGE_LOG}  # a lane of such a name comes first
 
 
 def tail(runtime: Runtime, name: str) -> str:
@@ -48,12 +49,13 @@ def show(deployment: Deployment, lane: str, lines: int, follow: bool) -> None:
 
 def _source(deployment: Deployment, lane: str, lines: int | None, follow: bool) -> tuple[str, list[str]] | None:
     """The command that prints the log of the lane's newest instance, after a text that changes when that does."""
-    if (live := deployment.live()) is None:
+    live = deployment.live()
+    if lane in OWN_LOGS and not (live and lane in live.lanes):
+        log = deployment.root / OWN_LOGS[lane]
+        return (lane, ["tail", "-n", str(lines), *(["-F"] if follow else []), str(log)]) if log.exists() else None
+    if live is None:
         return None
     runtime, state = deployment.runtime(live), deployment.state()
-    if lane == KEEPER and lane not in live.lanes:
-        log = deployment.root / LOG
-        return (KEEPER, ["tail", "-n", str(lines), *(["-F"] if follow else []), str(log)]) if log.exists() else None
     named = live.gateway if lane == GATEWAY else state.candidates.get(lane) or state.instances.get(lane)
     if (named := named or live.lanes.get(lane)) is None:
         return None

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from inspect import signature
 
-from agent import lease, lifecycle, preflight, prune
+from agent import lease, lifecycle, preflight, prune, restart
 from agent.deployment import Deployment
 from agent.errors import StepFailed
 from agent.rollout import apply, compare, lanes, links, stage
@@ -29,6 +29,7 @@ def _looks(function: Callable[..., Json]) -> Step:
 
 STEPS = {
     "locate": _looks(lifecycle.locate),
+    "identify": _looks(lifecycle.identify),
     "recall": _looks(lifecycle.recall),
     "inspect": _looks(compare.inspect),
     "preflight": _looks(preflight.judge),
@@ -48,6 +49,8 @@ STEPS = {
     "retire": Step(apply.retire),
     "switch": Step(lifecycle.switch),
     "switch_back": Step(lifecycle.switch_back),
+    "foresee_restart": _looks(restart.foresee),
+    "give_up_restart": Step(restart.give_up),
     "prune": Step(prune.prune),
     "down": Step(lifecycle.down, leased=False, alone=False),
     "reset": Step(lifecycle.reset, leased=False, alone=False),

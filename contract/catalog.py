@@ -138,6 +138,7 @@ class Catalog:
     roles: dict[str, Role]
     lanes: dict[str, Lane]  # one that fills a role has the role's name
     routes: dict[str, Route]  # only what some peer serves, whether or not this host does too
+    resting: dict[str, Route] = field(default_factory=dict)  # what only peers that are in maintenance serve
     switched_off: tuple[str, ...]  # roles of the shape that the inventory leaves unloaded
     names: dict[str, str]  # every lower-case role, backend and tier name, to its lane
     tiers: tuple[Tier, ...]  # low to high

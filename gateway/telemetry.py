@@ -14,14 +14,13 @@ from functools import lru_cache
 from itertools import accumulate
 from queue import SimpleQueue
 
-from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gateway.errors import ApiError
 from gateway.usage.rows import Used
 
-LABELS = ("role", "outcome", "place", "key")
+LABELS = ("role", "outcome", "place", "key", "via")
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 BACKLOG = 10_000  # lines
 STDERR = 2
@@ -51,9 +50,6 @@ class Metrics(Collector):
         self.loads: Counter[str] = Counter()  # by on-demand lane
         self.waits: defaultdict[tuple[str, ...], Times] = defaultdict(Times)  # likewise
         self.used: defaultdict[tuple[str, str], Used] = defaultdict(Used)  # by role and key
-
-    def exposition(self) -> bytes:
-        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         requests = CounterMetricFamily("lobes_requests", "Requests for a role.", labels=LABELS)

@@ -17,6 +17,7 @@ from lobesctl.fleet import Fleet, load
 from lobesctl.gateways import KEY_VARIABLE, GatewayClient
 from lobesctl.options import Command, Source, json_option, reads_inventory
 from lobesctl.output import out, say, table
+from lobesctl.planner import HostPlan
 from lobesctl.planner.network import split_url
 
 T = TypeVar("T")
@@ -32,15 +33,14 @@ class Audience:
 
     @classmethod
     def of(cls, fleet: Fleet) -> "Audience":
-        return cls(
-            {host.name: GatewayClient(host.origin, fleet.client_key(host.name), host.name) for host in fleet.hosts},
-            fleet,
-        )
+        """Hosts in maintenance are left out, unless no other is selected."""
+        return cls({host.name: gateway_of(fleet, host) for host in fleet.working or fleet.hosts}, fleet)
 
     def candidates(self) -> dict[str, GatewayClient]:
         """For a command that asks only one: this machine's gateway if it has one, or else all, in order."""
         this = socket.gethostname().partition(".")[0].lower()
-        here = [host.name for host in self.fleet.hosts if host.local or host.name.lower() == this] if self.fleet else []
+        hosts = self.fleet.working if self.fleet else []
+        here = [host.name for host in hosts if host.local or host.name.lower() == this]
         return {name: self.gateways[name] for name in here or self.gateways}
 
     def first(self, ask: Callable[[GatewayClient], R]) -> tuple[GatewayClient, R]:
@@ -51,6 +51,19 @@ class Audience:
                 return self.gateways[name], answer
             failures[name] = answer
         raise refusal(failures.items())
+
+
+def gateway_of(fleet: Fleet, host: HostPlan) -> GatewayClient:
+    return GatewayClient(host.origin, fleet.client_key(host.name), host.name)
+
+
+def of_working(fleet: Fleet, failures: Mapping[str, Failure]) -> dict[str, Failure]:
+    """A host in maintenance may well be off."""
+    return {name: failure for name, failure in failures.items() if not fleet.plan.hosts[name].settings.maintenance}
+
+
+def heading(host: HostPlan) -> str:
+    return f"{host.name} (in maintenance)" if host.settings.maintenance else host.name
 
 
 def asks_gateways(command: Command) -> Command:

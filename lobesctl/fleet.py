@@ -1,12 +1,14 @@
 """An inventory with its plan and its keys: what every command starts from."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from contract.keys import DEFAULT_CLIENT, Keys, LimitedKey, Store
+from agent.rollout.changes import fingerprint
+from contract.keys import DEFAULT_CLIENT, Keys, LimitedKey, Member, Store
 from lobesctl import keystore
 from lobesctl.options import Source
 from lobesctl.planner import HostPlan, plan
@@ -17,10 +19,16 @@ if TYPE_CHECKING:
 
 
 class Fleet:
-    def __init__(self, inventory: "Inventory") -> None:
+    def __init__(self, inventory: "Inventory", retiring: str | None = None) -> None:
+        """A retired host that is still listed counts as in maintenance, so that no deploy sends it keys."""
         self.inventory = inventory
-        self.plan = plan(inventory.hosts, inventory.registry)
         self.store = keystore.read(inventory.folder)
+        self.retired = [name for name in inventory.hosts if name in self.members and self.members[name].retired]
+        resting = {*self.retired, retiring} & inventory.hosts.keys()
+        hosts = inventory.hosts | {
+            name: inventory.hosts[name] | {"lobes_maintenance": True} for name in resting if name
+        }
+        self.plan = plan(hosts, inventory.registry)
 
     @property
     def selected(self) -> tuple[str, ...]:
@@ -30,6 +38,61 @@ class Fleet:
     @property
     def hosts(self) -> list[HostPlan]:
         return [self.plan.hosts[name] for name in self.selected]
+
+    @property
+    def working(self) -> list[HostPlan]:
+        """The selected hosts that are not in maintenance."""
+        return [host for host in self.hosts if not host.settings.maintenance]
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        """Those of this inventory, as they were when the command began."""
+        return {name: each for name, each in self.store.members.items() if each.inventory == self.inventory.name}
+
+    @property
+    def departed(self) -> list[str]:
+        """The hosts that were sent keys, and that the inventory has lost. The first release noted only their own."""
+        unrecorded = (name for name in self.store.hosts if name not in self.store.members)
+        known = [*self.members, *(name for name in unrecorded if self.is_deployed(self.store.hosts[name][0]))]
+        return [name for name in known if name not in self.plan.hosts]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.plan.warnings, *self.still_listed, *self.ways_in]
+
+    @property
+    def still_listed(self) -> list[str]:
+        return [f"{name} is retired, and gets no keys. Delete it from the inventory." for name in self.retired]
+
+    @property
+    def ways_in(self) -> list[str]:
+        gone = filter(self.opened_by, [*self.departed, *self.retired])
+        return [f"{name} has left, but still holds keys of the mesh. Run `lobesctl retire {name}`." for name in gone]
+
+    def is_deployed(self, key: str) -> bool:
+        return fingerprint(key) not in self.store.undeployed
+
+    def opened_by(self, name: str) -> dict[str, Keys]:
+        """Of each other host, the keys that it accepts and that this one holds. With no record, that may be any."""
+        member = self.members.get(name)
+        planned = name in self.plan.hosts and name not in self.retired
+        held = {*(member.held if member else ()), *(self.fingerprints(name) if planned else ())}
+
+        def holds(key: str) -> bool:
+            return fingerprint(key) in held or not (member or planned)
+
+        found = {}
+        for other in self.plan.hosts.keys() - {name, *self.retired}:
+            keys = self.keys(other, peers=())
+            own, clients = tuple(filter(holds, keys.own)), {n: k for n, k in keys.every_client.items() if holds(k)}
+            if own or clients:
+                found[other] = Keys(own=own, clients=clients)
+        return {other: found[other] for other in self.plan.hosts if other in found}
+
+    def fingerprints(self, name: str) -> list[str]:
+        """Of the keys of the mesh that a deploy sends to a host."""
+        keys = self.keys(name)
+        return [fingerprint(key) for key in (*keys.own, *keys.every_client.values(), *keys.peers.values())]
 
     @property
     def generating(self) -> list[str]:
@@ -83,11 +146,11 @@ class Fleet:
         slots += [(store.clients, client) for client in self.generated_clients()]
         missing = [(entries, name) for entries, name in slots if not entries.get(name)]
         for entries, name in missing:
-            entries[name] = [keystore.new_key()]
+            entries[name] = [keystore.new_key(store)]
         # Else a revoked key would return with its name. An inventory without keys may only share the folder.
         revoked = store.clients.keys() - {DEFAULT_CLIENT, *self.generated_clients()} if self._is_keyed else set()
         for client in revoked:
-            del store.clients[client]
+            store.replaced += map(fingerprint, store.clients.pop(client))
         return bool(missing or revoked)
 
     @property

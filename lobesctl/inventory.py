@@ -12,12 +12,12 @@ from ansible.utils.vars import transform_to_native_types
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lobesctl.errors import Failure, Refusal, nearest
+from lobesctl.errors import Failure, Refusal, by_host, nearest
 from lobesctl.locking import lockfile
 from lobesctl.misread import misread_keys
 from lobesctl.options import Source
 from lobesctl.planner.registry import Registry, shipped
-from lobesctl.planner.settings import is_ours
+from lobesctl.planner.settings import is_ours, meant
 from lobesctl.project import PLAYBOOKS
 
 GROUP = "lobes"
@@ -46,6 +46,11 @@ class Inventory(Struct, frozen=True, kw_only=True):
         """Where keys and voices are kept."""
         first = Path(self.sources[0])
         return first if first.is_dir() else first.parent
+
+    @property
+    def name(self) -> str:
+        """What tells it from another inventory in its folder."""
+        return "" if Path(self.sources[0]).is_dir() else Path(self.sources[0]).name
 
     @property
     def registry(self) -> Registry:
@@ -105,7 +110,7 @@ def group_variables(
         found = f" It has only: {', '.join(others)}." if others else ""
         raise Failure(f"{', '.join(sources)} has no host in the group '{GROUP}'.{found} `lobesctl init` writes one.")
     hosts: dict[str, dict[str, Any]] = {}
-    problems = []
+    problems: dict[str, list[str]] = {}
     for host in map(str, groups[GROUP]):
         variables, hosts[host] = hostvars[host], {}
         for name in variables:
@@ -113,10 +118,11 @@ def group_variables(
                 try:
                     hosts[host][str(name)] = transform_to_native_types(variables[name], redact=False)
                 except AnsibleError as error:
-                    problems.append(f"{host}: {name} cannot be resolved: {error}{_remedy(error, ())}")
-    problems += misread_keys(hosts, sources)
-    if problems:
-        raise Refusal(problems)
+                    problems.setdefault(host, []).append(f"{name} cannot be resolved: {error}{_remedy(error, ())}")
+            elif meant(name):
+                hosts[host][str(name)] = None  # for the planner to warn of
+    if refused := [*by_host(problems), *misread_keys(hosts, sources)]:
+        raise Refusal(refused)
     return hosts
 
 
@@ -125,7 +131,9 @@ def default_path() -> Path:
 
 
 def _remedy(error: AnsibleError, sources: Sequence[str]) -> str:
-    if "no vault secrets" in str(error):  # Ansible keeps the words of Vault's error, but not its class
+    if "Decryption failed" in str(error):  # Ansible keeps the words of Vault's errors, but not their class
+        return " The Vault password is wrong."
+    if "no vault secrets" in str(error):
         return " Pass the Vault password with -J or --vault-password-file."
     for path in map(Path, sources):
         if (path / lockfile.NAME).is_file():

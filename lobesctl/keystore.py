@@ -3,17 +3,33 @@
 import fcntl
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from agent.rollout.changes import fingerprint
 from contract import stored
 from contract.keys import Store
 from lobesctl.errors import Failure
 
 
-def new_key() -> str:
-    return f"lobes-{secrets.token_urlsafe(32)}"
+def new_key(store: Store) -> str:
+    key = f"lobes-{secrets.token_urlsafe(32)}"
+    store.undeployed.append(fingerprint(key))
+    return key
+
+
+def begin_replacing(store: Store, hosts: Iterable[str], clients: Iterable[str]) -> None:
+    """One that is half done keeps its new key."""
+    for entry in (*(store.hosts[name] for name in hosts), *(store.clients[name] for name in clients)):
+        if len(entry) == 1:
+            entry.insert(0, new_key(store))
+
+
+def end_replacing(store: Store) -> None:
+    for entry in (*store.hosts.values(), *store.clients.values()):
+        store.replaced += map(fingerprint, entry[1:])
+        del entry[1:]
 
 
 def path(folder: Path) -> Path:
@@ -39,6 +55,7 @@ def edit(folder: Path) -> Iterator[Store]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         store = read(folder)
         yield store
+        store.version = Store().version
         draft = target.with_suffix(".new")
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(stored.dump(store))

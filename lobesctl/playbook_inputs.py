@@ -8,14 +8,15 @@ from typing import Any
 
 import msgspec
 
-from agent.files import ARCHIVE, CATALOG, ENV, KEYS, write
-from agent.rollout.compare import fingerprint
+from agent.files import ARCHIVE, CATALOG, HUB_TOKEN
+from agent.rollout.changes import client_prints, fingerprint
 from contract.keys import Keys
 from contract.release import SERVICE_FILES
-from contract.stored import dump
-from lobesctl.errors import Refusal
+from lobesctl.errors import Refusal, by_host
 from lobesctl.fleet import Fleet
+from lobesctl.members import member_of
 from lobesctl.planner import HostPlan
+from lobesctl.planner.machines import shared_folders
 from lobesctl.planner.network import is_example
 from lobesctl.planner.services import base_image
 from lobesctl.rendering.release import project_name, render_release, secret_files
@@ -48,6 +49,11 @@ def refuse_halves(fleet: Fleet) -> None:
         raise Refusal(problems)
 
 
+def refuse_shared_folders(fleet: Fleet) -> None:
+    if faults := shared_folders(fleet.plan.hosts, fleet.inventory.hosts):
+        raise Refusal(by_host(faults))
+
+
 def describe(fleet: Fleet) -> dict[str, Variables]:
     """The variable `plan` of each selected host."""
     refuse_placeholders(fleet)
@@ -65,20 +71,18 @@ def render_folders(fleet: Fleet, out: Path) -> bool:
 
 
 def pack(fleet: Fleet, folder: Path, stored: Mapping[str, Variables], save_keys: bool) -> dict[str, Variables]:
-    """Write one archive for each selected host. One that returns to a `stored` release needs only its keys."""
+    """Write one archive for each host to deploy. One that returns to a `stored` release needs only its keys."""
     fleet.generate_keys(save=save_keys)
     packed = {}
-    for index, host in enumerate(fleet.hosts):
-        private = folder / str(index)
-        archive, token = private / ARCHIVE, private / "token"
+    for index, host in enumerate(fleet.working):
+        archive = folder / str(index) / ARCHIVE
         files, templates, wanted = {}, {}, stored.get(host.name)
         if wanted is None:
             release = render_release(host, fleet.voices(host.name))
             files, templates, wanted = release.files, release.templates, asdict(release.manifest)
         keys = fleet.keys(host.name, peers=wanted["forwards_to"])
-        secrets = {KEYS: dump(keys), ENV: secret_files(host, keys)[ENV]}
-        write_archive(archive, {name: files[name] for name in files if name not in templates} | {KEYS: secrets[KEYS]})
-        write(token, (host.settings.hf_token or "").encode(), private=True)
+        secrets, token = secret_files(host, keys), {HUB_TOKEN: (host.settings.hf_token or "").encode()}
+        write_archive(archive, {name: files[name] for name in files if name not in templates} | secrets | token)
         service_file = SERVICE_FILES[wanted["runtime"]]
         packed[host.name] = {
             "wanted": wanted,
@@ -87,11 +91,11 @@ def pack(fleet: Fleet, folder: Path, stored: Mapping[str, Variables], save_keys:
             "templates": {
                 "services": templates[service_file][1] | {"file": service_file} if templates else {},
                 "catalog": templates[CATALOG][1]["catalog"] if templates else {},
-                "token_file": str(token),
             },
             "texts": {name: files[name].decode() for name in templates},
             "hashes": _hashes(files),
-            "secrets": _hashes(secrets) | {"generated": _generated(fleet, host, keys)},
+            "secrets": _hashes(secrets) | {"generated": _generated(fleet, host, keys), "clients": client_prints(keys)},
+            "member": asdict(member_of(fleet, host.name)) if keys.own else None,
         }
     return packed
 
@@ -107,6 +111,7 @@ def _generated(fleet: Fleet, host: HostPlan, keys: Keys) -> Variables:
         return _fingerprints(fleet.store.hosts[name]) if fleet.plan.hosts[name].generates_key else []
 
     return {
+        "replaced": fleet.store.replaced,
         "own": of_host(host.name),
         "peers": {peer: of_host(peer) for peer in keys.peers},
         "clients": {name: _fingerprints(fleet.store.clients[name]) for name in fleet.generated_clients(host.name)},
@@ -127,7 +132,7 @@ def _drivers(host: HostPlan) -> dict[str, int]:
 def _describe(host: HostPlan) -> Variables:
     settings = host.settings
     as_given = (
-        *("dir", "runtime", "port", "origin", "listen", "hf_cache", "boot", "drop_caches", "serial"),
+        *("dir", "runtime", "port", "origin", "listen", "hf_cache", "boot", "drop_caches", "serial", "maintenance"),
         *("tailscale", "tailscale_args", "tunnel_image", "tunnel_hostname", "gpus", "memory_gib"),
     )
     described: Variables = msgspec.json.decode(

@@ -27,6 +27,15 @@ Result = Mapping[str, Any]
 # Ansible runs on a terminal that nobody sees, so a question from ssh has to be declined or it would wait for ever.
 _DECLINED = {r"continue connecting \(yes/no.*\?": "no", r"Enter passphrase for key": ""}
 _FAILURES = ("runner_on_failed", "runner_item_on_failed", "runner_on_unreachable")
+_MAY_BE_OFF = "It is known whether the host is on"  # an event does not tell of `ignore_unreachable`
+
+
+class Unreached(Failure):
+    """The playbook succeeded on every host that it could reach."""
+
+    def __init__(self, message: str, hosts: list[str]) -> None:
+        super().__init__(message)
+        self.hosts = hosts
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -40,12 +49,13 @@ def play(
     run: Run,
     variables: Mapping[str, object] | None = None,
     on_result: Callable[[Result], None] | None = None,
+    diff: bool = True,
 ) -> Outcome:
     """Run playbooks/PLAYBOOK.yml on the selected hosts. Raises `Failure` unless it succeeds on all of them."""
     refuse_placeholders(fleet)
     words = inventory.arguments(source, fleet.inventory.sources)
     words += [f"--limit={source.limit}"] if source.limit else []
-    words += [] if run.apply else ["--check", "--diff"]
+    words += [] if run.apply else ["--check", "--diff"] if diff or run.verbosity else ["--check"]
     words += [f"--become-password-file={run.become_password_file}"] if run.become_password_file else []
     words += ["-v"] * (run.verbosity - 1)
 
@@ -73,6 +83,8 @@ def play(
             causes.append(
                 f"could not reach {', '.join(unreachable)}. Check that `ssh HOST true` works without a question."
             )
+        if unreachable and not failed:
+            raise Unreached(causes[0], unreachable)
         raise Failure(" ".join(causes) or "Ansible failed. Run again with -v to see all of its output.")
     return Outcome(changed=bool(stats.get("changed")))
 
@@ -85,6 +97,10 @@ def _environment() -> dict[str, str]:
         "ANSIBLE_HOST_PATTERN_MISMATCH": "ignore",
         "ANSIBLE_HOST_KEY_CHECKING": str(constants.HOST_KEY_CHECKING),  # ansible-runner would switch it off
     }
+
+
+def _is_expected(failure: Mapping[str, Any]) -> bool:
+    return bool(failure.get("ignore_errors") or failure.get("task") == _MAY_BE_OFF)
 
 
 class _Progress:
@@ -104,7 +120,7 @@ class _Progress:
                 say(printed)
         elif kind in ("runner_on_ok", "runner_item_on_ok") and "results" not in result:
             self._succeeded(data, result)
-        elif kind in _FAILURES and "results" not in result and not data.get("ignore_errors"):
+        elif kind in _FAILURES and "results" not in result and not _is_expected(data):
             cause = result.get("msg") or result.get("stderr") or f"'{data['task']}' failed"
             err.print(f"{data['host']}: {cause}", style="red", soft_wrap=True)
         if not self.run.verbosity:

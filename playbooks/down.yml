@@ -1,4 +1,5 @@
 ---
+# ansible-playbook playbooks/down.yml [-e at_once=true]
 - name: Stop everything, until the next deploy
   hosts: lobes
   gather_facts: false
@@ -7,8 +8,5 @@
       ansible.builtin.import_tasks: tasks/locate.yml
       vars: {stops_lanes: true}
 
-    - name: No tunnel runs
-      ansible.builtin.include_role: {name: tunnel, tasks_from: stop}
-
-    - name: The gateway and the lanes are stopped
-      lobes_host: {step: down, dir: "{{ plan.dir }}"}
+    - name: The host is stopped
+      ansible.builtin.import_tasks: tasks/down.yml

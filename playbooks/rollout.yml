@@ -104,7 +104,7 @@
   hosts: pending:settled
   gather_facts: false
   vars:
-    outside: "{{ groups.lobes | difference(present + absent) }}"
+    outside: "{{ groups.lobes | difference(present + absent + planned.resting) }}"
   tasks:
     - name: Unreachable hosts are named
       ansible.builtin.debug:

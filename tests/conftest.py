@@ -1,7 +1,10 @@
 import pytest
 
 # These take minutes each, so they start first, and the short files fill the gaps.
-LONGEST = ("demo", "test_vllm", "test_across", "test_native_rollout", "test_llama_cpp", "test_keeper", "test_rollout")
+LONGEST = (
+    *("demo", "test_vllm", "test_across", "test_native_rollout", "test_day_two", "test_monitoring"),
+    *("test_llama_cpp", "test_keeper", "test_rollout"),
+)
 
 
 def group(item):

@@ -38,10 +38,11 @@ def open_release(deployment: Deployment, release: str) -> Json:
         deployment.save(state)  # first, so that a power cut from here on is known to have cut a rollout
     else:
         state = replace(state, marks={lane: "verifying" for lane in manifest.lanes if lane not in state.instances})
-    keys = secrets.in_transit(deployment, release, routed=False)
+    keys, exposed = secrets.in_transit(deployment, release, routed=False), secrets.lanes_have_token(deployment)
     changed = _install_files(deployment, manifest) | secrets.load_env(deployment) | deployment.save(state, keys)
     (deployment.root / DOWN).unlink(missing_ok=True)
-    return {"changed": changed}
+    warning = "lanes that run on still have the Hugging Face token. `lobesctl restart LANE --apply` takes it from one."
+    return {"changed": changed, "warnings": [warning] if exposed else []}
 
 
 def run_gateway(deployment: Deployment, release: str) -> Json:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import getpass
-import hashlib
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,16 +16,13 @@ from agent.errors import StepFailed
 from agent.files import CATALOG, DOWN, SECRETS, SHARED, STATE, read, sha256
 from agent.instances import Instances
 from agent.keeper import guard
-from agent.rollout import decide, stage
+from agent.rollout import changes, decide, stage
+from agent.rollout.changes import fingerprint
 from contract.catalog import Catalog
 from contract.keys import Keys
 from contract.release import SERVICE_FILES, Manifest
 from contract.state import State
 from contract.stored import Json, convert, load
-
-
-def fingerprint(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[str, str], hashes: Json) -> Json:
@@ -51,7 +47,9 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
             notes.append("load the new configuration")
         elif damaged := _damaged(deployment, release, hashes):
             notes.append(f"mend {', '.join(damaged[:3])}{' and more' if damaged[3:] else ''}")
-        notes += [] if keys_are_current else ["load the new keys"]
+        if not keys_are_current:
+            of_clients = changes.of_keys(changes.client_prints(deployment.keys()), secrets["clients"])
+            notes += list(of_clients) or ["load the new keys"]
         notes += [] if guard.is_running(str(root)) and not (root / DOWN).exists() else ["start the keeper"]
 
     after = load(Catalog, texts[CATALOG].encode()) if CATALOG in texts else deployment.catalog(release.id)
@@ -68,7 +66,7 @@ def inspect(deployment: Deployment, wanted: Json, secrets: Json, texts: Mapping[
             "tied": sorted(release.tied_hosts | (live.tied_hosts if live else set())),
             "needed": sorted({host for move in moves for host in release.lanes[move.lane].hosts}),
             "rekeyed": not keys_are_current,
-            "away": list(_away(before, after, moves, present)),
+            "away": [*(changes.of_lanes(before, after) if before else ()), *_away(before, after, moves, present)],
             "changing": holding.holder.who if holding else None,
             "offered": _offered(before),
             "conflicts": _conflicts(deployment.keys(), secrets["generated"]),
@@ -142,7 +140,8 @@ def _conflicts(held: Keys, generated: Json) -> list[str]:
     known = {"its own key": generated["own"]}
     known |= {f"the client key '{name}'": keys for name, keys in generated["clients"].items()}
     known |= {f"the key of {name}": keys for name, keys in generated["peers"].items()}
-    return [what for what, key in holding.items() if key and known.get(what) and fingerprint(key) not in known[what]]
+    prints = {what: fingerprint(key) for what, key in holding.items() if key and known.get(what)}
+    return [what for what, held_print in prints.items() if held_print not in (*known[what], *generated["replaced"])]
 
 
 def _lacking(release: Manifest) -> Iterator[str]:

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import replace
 
 from agent.deployment import Deployment
-from agent.files import CATALOG, ENV, INCOMING, KEYS, LANE_KEYS, SECRETS, UNDO, read, write
+from agent.files import CATALOG, DOWN, ENV, HUB_TOKEN, INCOMING, KEYS, LANE_KEYS, SECRETS, UNDO, read, write
 from contract.catalog import Catalog
 from contract.keys import REPLACED, Keys
 from contract.stored import dump
@@ -17,13 +17,14 @@ def staged(deployment: Deployment) -> Keys:
 
 
 def hub_token(deployment: Deployment) -> str | None:
-    lines = (read(deployment.root / INCOMING / ENV) or b"").decode().splitlines()
-    return next((line.partition("=")[2].strip('"') for line in lines if line.startswith("HF_TOKEN=")), None)
+    return (read(deployment.root / HUB_TOKEN) or b"").decode() or None
 
 
 def remember(deployment: Deployment) -> None:
     """Keep the secrets that are live, for a deploy that fails, and each adopted server's key, for a rollback."""
-    if not (deployment.state().held and (deployment.root / UNDO).exists()):  # or they are an unfinished deploy's
+    if _is_down(deployment):
+        _copy(deployment, INCOMING, UNDO)
+    elif not (deployment.state().held and (deployment.root / UNDO).exists()):  # or they are an unfinished deploy's
         _copy(deployment, ".", UNDO)
     if catalog := deployment.in_force():
         keys = deployment.keys().lanes
@@ -47,6 +48,8 @@ def in_transit(deployment: Deployment, release: str, routed: bool) -> Keys:
     """Until a rollout ends, accept a replaced key too. Send a peer its new one only once every peer accepts it."""
     held, keys = deployment.keys(), staged(deployment)
     adopted = {name for name, lane in deployment.catalog(release).lanes.items() if lane.adopted}
+    if _is_down(deployment):
+        held = Keys(peers=held.peers | keys.peers, lanes=held.lanes)
     clients, limited = dict(keys.clients), dict(keys.limited)
     for stored, key in held.every_client.items():
         name = stored.removesuffix(REPLACED)
@@ -78,6 +81,16 @@ def forget(deployment: Deployment) -> None:
     catalogs = (deployment.open(Catalog, deployment.stored(release.id) / CATALOG) for release in deployment.releases())
     urls = {lane.url for catalog in catalogs if catalog for lane in catalog.lanes.values()}
     _save_by_url(deployment, {url: key for url, key in _by_url(deployment).items() if url in urls})
+
+
+def lanes_have_token(deployment: Deployment) -> bool:
+    """The first release gave it to every lane."""
+    return b"HF_TOKEN=" in (read(deployment.root / ENV) or b"")
+
+
+def _is_down(deployment: Deployment) -> bool:
+    """Then no request needs the keys that it holds, and some may have been revoked since."""
+    return (deployment.root / DOWN).exists()
 
 
 def _by_url(deployment: Deployment) -> dict[str, str]:

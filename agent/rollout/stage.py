@@ -13,7 +13,7 @@ from pathlib import Path
 from agent import weights
 from agent.deployment import Deployment
 from agent.errors import StepFailed
-from agent.files import ARCHIVE, CATALOG, INCOMING, MANIFEST, SECRETS, SHARED, write
+from agent.files import ARCHIVE, CATALOG, HUB_TOKEN, INCOMING, MANIFEST, SECRETS, SHARED, write
 from agent.rollout import secrets
 from contract.release import SERVICE_FILES, Manifest
 from contract.stored import Json, load
@@ -37,6 +37,7 @@ def unpack(deployment: Deployment, release: str) -> Json:
     with tarfile.open(incoming / ARCHIVE) as archive:
         files = {entry.name: content.read() for entry in archive if (content := archive.extractfile(entry))}
     (incoming / ARCHIVE).unlink()
+    write(root / HUB_TOKEN, files.pop(HUB_TOKEN), private=True)
     for name in files.keys() & SECRETS:
         write(incoming / name, files.pop(name), private=True)
 

@@ -36,6 +36,9 @@ class Runtime(Protocol):
     def dismiss(self, process: Process) -> None:
         """Ask it to finish its requests and exit, without waiting for it."""
 
+    def interrupt(self, process: Process) -> None:
+        """Have a gateway that was dismissed end its requests now."""
+
     def stop(self, process: Process, seconds: int = STOP_SECONDS) -> None:
         """Ask it to exit, and kill it after that long."""
 

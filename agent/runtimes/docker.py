@@ -19,12 +19,13 @@ from contract.release import Manifest, Service
 from contract.stored import Json
 
 STAGE_HOURS = 30 * 24  # while a build's first stage is kept, an upgrade of lobes installs no package again
+LOGIN_FILES = ("token", "stored_tokens")
 SERVICE = "com.docker.compose.service"
 
 
 class Docker:
-    def __init__(self, root: Path, project: str) -> None:
-        self.root, self.project = root, project
+    def __init__(self, root: Path, project: str, hf_cache: str) -> None:
+        self.root, self.project, self.hf_cache = root, project, Path(hf_cache).expanduser()
 
     def processes(self) -> list[Process]:
         return [_process(container) for container in self._inspect("lobes.digest")]
@@ -34,6 +35,7 @@ class Docker:
         moved = moved.replace(f'\n    ports: ["127.0.0.1:{service.port}:', f'\n    ports: ["127.0.0.1:{port}:')
         if service.hosts:  # on the host's network, so it is told its port
             moved = moved.replace(f'"--port={service.port}"', f'"--port={port}"')
+        moved = without_login(moved, [name for name in LOGIN_FILES if (self.hf_cache / name).is_file()])
         compose = ["docker", "compose", "--env-file", HOST_ENV, "--project-directory", str(self.root), "--file", "-"]
         run([*compose, "up", "--detach", "--no-deps", name], cwd=self.root, given=moved)
 
@@ -43,6 +45,10 @@ class Docker:
     def dismiss(self, process: Process) -> None:
         with suppress(StepFailed):  # it has exited already
             run(["docker", "kill", "--signal=TERM", *self._containers(process.name)])
+
+    def interrupt(self, process: Process) -> None:
+        with suppress(StepFailed):
+            run(["docker", "kill", "--signal=INT", *self._containers(process.name)])
 
     def stop(self, process: Process, seconds: int = STOP_SECONDS) -> None:
         if containers := self._containers(process.name):
@@ -135,6 +141,19 @@ class Docker:
         containers = self._labelled(label)
         # One that is removed meanwhile fails the command, which still prints the others.
         return list(json.loads(run(["docker", "inspect", *containers], check=False) or "[]")) if containers else []
+
+
+def without_login(service_file: str, files: list[str]) -> str:
+    """`hf auth login` keeps its token in the cache that lanes mount. Without it, a gated model loads only offline."""
+
+    def hide(service: str) -> str:
+        if not (files and (cache := re.search(r"target: (/huggingface)\}\n", service))):
+            return service
+        service = service.replace(cache[0], cache[0] + "".join(f"      - /dev/null:{cache[1]}/{n}:ro\n" for n in files))
+        offline = "" if "HF_HUB_OFFLINE" in service else '      HF_HUB_OFFLINE: "1"\n'
+        return service.replace("    environment:\n", f"    environment:\n{offline}")
+
+    return "\n\n".join(hide(f"{service}\n")[:-1] for service in service_file.split("\n\n"))
 
 
 def _process(container: Json) -> Process:

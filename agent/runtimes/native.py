@@ -21,6 +21,7 @@ from agent.shell import run, run_logged, wait_for
 from contract.release import GATEWAY, SERVICE_FILES, Manifest, Service
 
 _ALIVE = ("STARTING", "RUNNING", "STOPPING")
+_HUB_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # which the owner's shell may export
 _COMPLETE = "complete"  # written last, so that a virtualenv whose install was cut short is made again
 
 
@@ -50,7 +51,8 @@ class Native:
         try:
             if not self.daemon():
                 command = [f"{self.virtualenv}/bin/supervisord", f"--configuration={path.name}"]
-                run(command, cwd=self.root, env={**os.environ, "LOBES_NEWLINE": "\n"})
+                inherited = {name: value for name, value in os.environ.items() if name not in _HUB_TOKENS}
+                run(command, cwd=self.root, env={**inherited, "LOBES_NEWLINE": "\n"})
                 wait_for(self.daemon, STOP_SECONDS)
             if any(info["group"] == name for info in self._table()):
                 self.remove(_process(name, f"{service.lane}.", True, ""))
@@ -68,6 +70,9 @@ class Native:
             self._signal(process, signal.SIGTERM)
         else:
             self._call("stopProcessGroup", process.name, False)
+
+    def interrupt(self, process: Process) -> None:
+        self._signal(process, signal.SIGINT)
 
     def stop(self, process: Process, seconds: int = STOP_SECONDS) -> None:
         def stopped() -> bool:

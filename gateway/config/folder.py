@@ -32,6 +32,7 @@ class Config:
         except ValueError as fault:
             raise Fatal(f"catalog.json has a bad lane url: {fault}. Render or deploy it again.") from None
         self.callers = callers_by_key(keys, self.table)
+        self.shared = sum(not (each.limits and each.limits.metrics_only) for each in self.callers.values()) > 1
         self.digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 

@@ -120,8 +120,9 @@ class Table:
 
     def _ids(self, catalog: Catalog) -> dict[str, list[str]]:
         """Each served id, to the lanes that share it: first those that can answer here, and of those the roles."""
+        routes = catalog.resting | catalog.routes
         claims = [(lane.model.id, name) for name, lane in catalog.lanes.items()]
-        claims += [(peer.model.id, name) for name, route in catalog.routes.items() for peer in route.peers]
+        claims += [(peer.model.id, name) for name, route in routes.items() for peer in route.peers]
         claims.sort(key=lambda claim: (not self.destinations[claim[1]].served, claim[1] not in catalog.roles))
         ids: dict[str, list[str]] = {}
         for served_id, name in dict.fromkeys(claims):
@@ -141,7 +142,7 @@ def _tasks(catalog: Catalog) -> dict[str, Task]:
     tasks = {name: role.task for name, role in catalog.roles.items()}
     for name, lane in catalog.lanes.items():
         tasks |= dict.fromkeys([name, *lane.adapters], lane.task)
-    for name, route in catalog.routes.items():
+    for name, route in (catalog.resting | catalog.routes).items():
         tasks.setdefault(name, route.task)
     for name in (*catalog.names.values(), *catalog.switched_off):
         tasks.setdefault(name, "generate")

@@ -1,13 +1,14 @@
 """The routes that the gateway answers itself."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
 from functools import cache
 from pathlib import Path
 
 from aiohttp import web
 from msgspec import Struct
+from prometheus_client import generate_latest
 
 from contract.catalog import Model, Task
 from gateway import __version__
@@ -15,6 +16,7 @@ from gateway.config.folder import Config
 from gateway.config.table import Destination
 from gateway.errors import ApiError, bad_request
 from gateway.reports.capabilities import capabilities as build_capabilities
+from gateway.reports.gauges import Gauges
 from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status
 from gateway.server.access import dialled, is_admitted
 from gateway.server.call import Call, json_reply
@@ -68,11 +70,11 @@ async def usage(call: Call) -> web.Response:
 
 
 async def metrics(call: Call) -> web.Response:
-    if call.caller.limits:
+    if call.caller.limits and not call.caller.limits.metrics_only:
         raise ApiError(403, "route_not_allowed", "The metrics tell of every key. GET /usage tells of this one.")
-    return web.Response(
-        body=call.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4", charset="utf-8"
-    )
+    gauges = Gauges(await _status(call, lambda lane: True))
+    body = generate_latest(call.gateway.metrics) + generate_latest(gauges)
+    return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
 
 
 async def page(call: Call) -> web.Response:
@@ -114,26 +116,28 @@ async def supported(call: Call) -> web.Response:
 
 
 async def status(call: Call) -> web.Response:
+    return json_reply(await _status(call, call.caller.may_use))
+
+
+async def _status(call: Call, shown: Callable[[str], bool]) -> Status:
     gateway = call.gateway
     in_flight = await gateway.in_flight()
     config = gateway.folder.config  # the one that the monitor follows, even if it changed during that wait
-    backends = tuple(each for each in _backends(config, gateway, in_flight) if call.caller.may_use(each.lane))
+    backends = tuple(each for each in _backends(config, gateway, in_flight) if shown(each.lane))
     links = () if PROBE_HEADER in call.request.headers else _links(config, gateway.monitor)
     running = sum(backend.metrics.running if backend.metrics else backend.in_flight for backend in backends)
-    return json_reply(
-        Status(
-            host=config.catalog.host,
-            instance=gateway.name,
-            default_model=config.table.default_id,
-            busy=Busy(running=running, waiting=sum(each.metrics.waiting for each in backends if each.metrics)),
-            backends=backends,
-            peers=tuple(link for link in links if call.caller.may_use(link.role)),
-            pressure=gateway.monitor.pressure(config.settings),
-            config=ConfigState(files=config.digests, error=gateway.folder.error),
-            token_id_keys=tuple(
-                sorted(gateway.token_id_keys & {call.key} if call.caller.limits else gateway.token_id_keys)
-            ),
-        )
+    return Status(
+        host=config.catalog.host,
+        instance=gateway.name,
+        default_model=config.table.default_id,
+        busy=Busy(running=running, waiting=sum(each.metrics.waiting for each in backends if each.metrics)),
+        backends=backends,
+        peers=tuple(link for link in links if shown(link.role)),
+        pressure=gateway.monitor.pressure(config.settings),
+        config=ConfigState(files=config.digests, error=gateway.folder.error),
+        token_id_keys=tuple(
+            sorted(gateway.token_id_keys & {call.key} if call.caller.limits else gateway.token_id_keys)
+        ),
     )
 
 

@@ -138,6 +138,10 @@ def _absent(table: Table, name: str) -> ApiError:
         peer = route.peers[0]
         message = f"{here} does not run {name}. Ask {peer.host} at {peer.origin}, or set lobes_proxy to forward to it."
         return ApiError(404, "role_infeasible", message, hosted_by=peer.origin)
+    if route := catalog.resting.get(name):
+        hosts = ", ".join(peer.host for peer in route.peers)
+        message = f"{name} runs only on {hosts}, which is in maintenance. Try later, or ask for another model."
+        return ApiError(503, "backend_unavailable", message, {"Retry-After": str(catalog.settings.retry_after)})
     if (lane := table.lane_of.get(name, name)) in catalog.switched_off:
         speech = table.destinations[name].task in ("stt", "tts")
         setting = "lobes_audio: true" if speech else f"lobes_lanes.{lane}.enabled: true"

@@ -40,10 +40,10 @@ def authenticate(request: web.BaseRequest, config: Config) -> Caller:
 
 def is_admitted(request: web.BaseRequest, config: Config) -> bool:
     try:
-        authenticate(request, config)
+        limits = authenticate(request, config).limits
     except ApiError:
         return False
-    return True
+    return not (limits and limits.metrics_only)
 
 
 def cors(request: web.BaseRequest, config: Config, origin: str) -> dict[str, str]:

@@ -30,7 +30,7 @@ class Share:
         limit, of_key = settings.max_buffered_mb * MB, buffers.by_key[self._key]
         if buffers.held + more > limit:
             return False
-        if of_key == self._size or len(self._config.callers) < 2:
+        if of_key == self._size or not self._config.shared:
             return True
         # The bodies of one key leave room for the other keys.
         return of_key + more <= limit - min(settings.max_body_mb * MB, limit / 4)

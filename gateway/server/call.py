@@ -58,6 +58,8 @@ class Call:
         self.key = self.caller.name
         if self.caller.limits:
             self.marker, self.override = None, False
+            if self.caller.limits.metrics_only and self.request.path != "/metrics":
+                raise ApiError(403, "route_not_allowed", "This key opens only /metrics.")
 
     async def admit(self) -> None:
         """Count the request against its key's limits, or refuse it, before any of its body is read."""
@@ -171,7 +173,10 @@ class Call:
         status = self.response.status if self.response is not None else 200 if self.streaming else 499
         outcome = self.outcome or ("ok" if status < 400 else "client_error" if status < 500 else "server_error")
         if counted:
-            metrics, labels = self.gateway.metrics, (self.role, outcome, self.place, self.key)
+            metrics, labels = (
+                self.gateway.metrics,
+                (self.role, outcome, self.place, self.key, "peer" if self._from_peer else "client"),
+            )
             metrics.durations[labels].add(seconds)
             if self.first_byte is not None:
                 metrics.first_bytes[labels].add(self.first_byte)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from contract.keys import DEFAULT_CLIENT, HOST_KEY, REPLACED, Keys, LimitedKey
+from contract.keys import DEFAULT_CLIENT, HOST_KEY, METRICS_KEY, REPLACED, Keys, LimitedKey, metrics_key
 from gateway.config.table import Table
 from gateway.errors import ApiError
 
@@ -35,6 +35,8 @@ def callers_by_key(keys: Keys, table: Table) -> dict[str, Caller]:
         name = stored.removesuffix(REPLACED)
         callers[key] = Caller(name=name, sees_all=name == DEFAULT_CLIENT)
     callers |= dict.fromkeys(keys.own, HOST)
+    for key in map(metrics_key, keys.own):
+        callers[key] = Caller(name=METRICS_KEY, limits=LimitedKey(key=key, metrics_only=True))
     for stored, limits in keys.limited.items():
         lanes = None if limits.lanes is None else frozenset(_lane(name, table) for name in limits.lanes)
         callers[limits.key] = Caller(name=stored.removesuffix(REPLACED), limits=limits, lanes=lanes)

@@ -3,11 +3,13 @@
 import click
 from msgspec import Struct
 
+from contract.keys import Keys
+from gateway.config.table import Table
 from gateway.reports.capabilities import Capability
 from gateway.reports.capabilities import capabilities as from_catalog
 from lobesctl.asking import Audience, ask_all, asks_gateways, fail_if_any, refusal, say_heading, say_table
 from lobesctl.errors import Failure, Refusal
-from lobesctl.gateways import GatewayClient
+from lobesctl.gateways import GatewayClient, Unanswered
 from lobesctl.offered import complete, named
 from lobesctl.output import notice, say, say_json
 from lobesctl.planner import HostPlan
@@ -74,6 +76,10 @@ def endpoint(role: str, audience: Audience, as_json: bool) -> None:
 def models(audience: Audience, as_json: bool) -> None:
     """List the known models, and which are loaded."""
     lists, failures = ask_all(lambda gateway: gateway.get("/v1/models/supported", ModelList), audience.gateways)
+    silent = all(isinstance(each, Unanswered) and each.fault == "unreachable" for each in failures.values())
+    if audience.fleet and silent and not lists:
+        _say_offline(refusal(failures.items()))
+        lists, failures = {name: _known(audience.fleet.plan.hosts[name]) for name in failures}, {}
     if as_json:
         say_json(lists)
     elif lists:
@@ -105,11 +111,17 @@ def _of_all(audience: Audience, offline: bool) -> dict[str, Roles]:
         fail_if_any(failures)
         return live
     _say_offline(refusal(failures.items()))
-    return {host.name: live.get(host.name) or _planned(host) for host in audience.fleet.hosts}
+    return {name: live.get(name) or _planned(audience.fleet.plan.hosts[name]) for name in audience.gateways}
 
 
 def _planned(host: HostPlan) -> Roles:
     return from_catalog(host.catalog, host.origin)
+
+
+def _known(host: HostPlan) -> ModelList:
+    default = Table(host.catalog, Keys(), {}).default_id
+    data = [Listed(each.id, each.task, loaded=False, default=each.id == default) for each in host.catalog.models]
+    return ModelList("lobes.supported_models", default, data)
 
 
 def _say_offline(unanswered: Refusal) -> None:

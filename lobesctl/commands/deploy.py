@@ -7,6 +7,7 @@ import click
 
 from lobesctl.fleet import Fleet, load
 from lobesctl.locking.update import lock_models
+from lobesctl.losses import say_losses
 from lobesctl.options import Run, Source, changes_hosts
 from lobesctl.output import notice, say
 from lobesctl.runner import Outcome, play
@@ -23,7 +24,7 @@ def deploy(source: Source, run: Run) -> None:
         notice(f"warning: {failure} The deploy goes on without sizing it.")
     fleet = Fleet(inventory)
     conclude(play("site", fleet, source, run), run)
-    if run.apply:
+    if run.apply and fleet.working:
         _show_how_to_call(fleet, source)
 
 
@@ -31,23 +32,32 @@ def deploy(source: Source, run: Run) -> None:
 @changes_hosts
 def rollback(source: Source, run: Run) -> None:
     """Return hosts to their previous verified release."""
-    conclude(play("rollback", load(source), source, run), run)
+    conclude(play("rollback", load(source), source, run, diff=False), run)
     if run.apply:
         say("The inventory is as it was, so edit it before the next deploy.")
 
 
 @click.command()
+@click.option("--now", is_flag=True, help="Cut open requests off, and do not wait for them.")
 @changes_hosts
-def down(source: Source, run: Run) -> None:
+def down(now: bool, source: Source, run: Run) -> None:
     """Stop everything, until the next deploy."""
-    conclude(play("down", load(source), source, run), run)
+    _stop("down", source, run, at_once=now)
 
 
 @click.command()
 @changes_hosts
 def reset(source: Source, run: Run) -> None:
     """Stop and remove everything but the weights."""
-    conclude(play("reset", load(source), source, run), run)
+    _stop("reset", source, run)
+
+
+def _stop(playbook: str, source: Source, run: Run, **variables: object) -> None:
+    fleet = load(source)
+    outcome = play(playbook, fleet, source, run, variables, diff=False)
+    if outcome.changed and not run.apply:
+        say_losses(fleet, fleet.selected)
+    conclude(outcome, run)
 
 
 def conclude(outcome: Outcome, run: Run) -> None:
@@ -58,7 +68,7 @@ def conclude(outcome: Outcome, run: Run) -> None:
 
 
 def _show_how_to_call(fleet: Fleet, source: Source) -> None:
-    host = fleet.hosts[0]
+    host = fleet.working[0]
     catalog = host.catalog
     base = f"{catalog.settings.public_url or host.origin}/v1"
     served = [*host.offered, *(name for name, route in catalog.routes.items() if route.proxy)]

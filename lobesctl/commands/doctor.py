@@ -9,7 +9,7 @@ import click
 from rich.text import Text
 
 from lobesctl import keystore
-from lobesctl.asking import Audience, side_by_side
+from lobesctl.asking import gateway_of, side_by_side
 from lobesctl.errors import Failure
 from lobesctl.fleet import Fleet, load
 from lobesctl.inspection.examination import Examination
@@ -28,8 +28,10 @@ MARGIN = len("  fail  reranker  ")
 def doctor(source: Source, as_json: bool) -> None:
     """Find what is wrong, and name each remedy."""
     fleet = load(source)
-    gateways, described = Audience.of(fleet).gateways, describe(fleet)
-    visits = {host.name: Examination(fleet, host, gateways[host.name], described[host.name]) for host in fleet.hosts}
+    described = describe(fleet)
+    visits = {
+        host.name: Examination(fleet, host, gateway_of(fleet, host), described[host.name]) for host in fleet.hosts
+    }
     controller, hosts = list(_controller(fleet)), {}
     if not as_json:
         _show("controller", controller)
@@ -45,7 +47,10 @@ def doctor(source: Source, as_json: bool) -> None:
 
 def _controller(fleet: Fleet) -> Iterator[Finding]:
     yield Finding("plan", "ok", "ok", ", ".join(fleet.inventory.sources))
-    yield from (Finding("plan", "warn", "plan_warning", warning) for warning in fleet.plan.warnings)
+    yield from (
+        Finding("plan", "warn", "plan_warning", warning) for warning in (*fleet.plan.warnings, *fleet.still_listed)
+    )
+    yield from (Finding("keys", "fail", "departed", way) for way in fleet.ways_in)
     store = keystore.path(fleet.inventory.folder)
     if store.exists() and store.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         yield Finding("keys", "fail", "keys_exposed", f"Other users can read the keys. Run: chmod 600 {store}")

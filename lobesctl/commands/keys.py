@@ -1,24 +1,29 @@
 """`lobesctl keys`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 from msgspec.structs import replace
 
+from agent.rollout.changes import fingerprint
 from contract import stored
 from contract.keys import DEFAULT_CLIENT, Keys
 from lobesctl import keystore
+from lobesctl.commands.keys_list import list_keys
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
 from lobesctl.options import Run, Source, changes_hosts, reads_inventory
 from lobesctl.output import notice, say
 from lobesctl.runner import play
 
+SCRAPE_AGAIN = "If Prometheus scrapes the mesh, run `lobesctl monitoring` again."
+
 
 @click.group()
 def keys() -> None:
-    """Show, fetch or replace the keys of the mesh."""
+    """List, show, fetch or replace the keys of the mesh."""
 
 
 @keys.command()
@@ -40,7 +45,19 @@ def show(host: str | None, client: str | None, source: Source) -> None:
         key = next(iter(fleet.keys(host).own), None) if host else fleet.client_key(keyed[0])
     if key is None:
         raise Failure("this controller has no key yet. Run `lobesctl deploy --apply`, or `lobesctl keys pull`.")
+    warn_of_undeployed(fleet, [key])
     say(key)
+
+
+def warn_of_undeployed(fleet: Fleet, used: Iterable[str]) -> None:
+    if not all(map(fleet.is_deployed, used)):
+        notice(
+            "warning: this controller made a key that it has never deployed. "
+            "If the mesh runs already, fetch the keys that it accepts with `lobesctl keys pull`."
+        )
+
+
+keys.add_command(list_keys)
 
 
 @keys.command()
@@ -78,35 +95,38 @@ def rotate(client: str | None, source: Source, run: Run) -> None:
     unfinished = any(len(entry) > 1 for entry in (*fleet.store.hosts.values(), *fleet.store.clients.values()))
     if not unfinished and play("site", fleet, everywhere, replace(run, apply=False)).changed:
         raise Failure("the hosts differ from the inventory, as shown above. Run `lobesctl deploy --apply` first.")
-    what = _listed(hosts, [client] if client else [])
+    what = listed(hosts, [client] if client else [])
     if not run.apply:
         say(f"This would replace {what}. Add --apply to do it.")
         return
 
+    fleet.generate_keys(save=True)  # a host that has been in maintenance from the start has none
     with keystore.edit(fleet.inventory.folder) as store:
-        for entry in (*(store.hosts[name] for name in hosts), *([store.clients[client]] if client else [])):
-            if len(entry) == 1:
-                entry.insert(0, keystore.new_key())
+        keystore.begin_replacing(store, hosts, [client] if client else [])
     try:
         play("site", fleet, everywhere, run)  # hosts accept both keys, and peers send the new one
     except Failure as failure:
         raise Failure(f"{failure} Old and new keys both work until you run `keys rotate --apply` again.") from None
     with keystore.edit(fleet.inventory.folder) as store:
-        for entry in (*store.hosts.values(), *store.clients.values()):
-            del entry[1:]
+        keystore.end_replacing(store)
     play("site", fleet, everywhere, run)
-    say(f"Replaced {what}.")
+    say(f"Replaced {what}. {SCRAPE_AGAIN}")
 
 
 def _adopt(fleet: Fleet, held: dict[str, Keys]) -> None:
-    """A host's own word on its key beats the copy that a peer has."""
-    found = {peer: [key] for holding in held.values() for peer, key in holding.peers.items()}
-    found |= {name: list(holding.own) for name, holding in held.items() if holding.own}
+    """A host's own word on its key beats the copy that a peer has. One that was away may hold keys that are gone."""
+
+    def counts(key: str) -> bool:
+        return fingerprint(key) not in fleet.store.replaced
+
+    found = {peer: [key] for holding in held.values() for peer, key in holding.peers.items() if counts(key)}
+    found |= {name: own for name, holding in held.items() if (own := list(filter(counts, holding.own)))}
     hosts = {name: found[name] for name in fleet.generating if name in found}
     clients: dict[str, list[str]] = {}
     for name in filter(held.__contains__, fleet.plan.hosts):
         for client in fleet.generated_clients(name):
-            if (key := held[name].every_client.get(client)) and key not in clients.setdefault(client, []):
+            key = held[name].every_client.get(client)
+            if key and counts(key) and key not in clients.setdefault(client, []):
                 clients[client].append(key)
     if not hosts and not clients:
         notice("No host that answered holds a generated key.")
@@ -114,8 +134,10 @@ def _adopt(fleet: Fleet, held: dict[str, Keys]) -> None:
     with keystore.edit(fleet.inventory.folder) as store:
         store.hosts |= hosts
         store.clients |= clients
+        pulled = {fingerprint(key) for entry in (*hosts.values(), *clients.values()) for key in entry}
+        store.undeployed = [each for each in store.undeployed if each not in pulled]
     named = [client for client in clients if client != DEFAULT_CLIENT or not hosts]
-    say(f"Stored {_listed(list(hosts), named)} in {keystore.path(fleet.inventory.folder)}.")
+    say(f"Stored {listed(list(hosts), named)} in {keystore.path(fleet.inventory.folder)}.")
 
 
 def _named_key(fleet: Fleet, client: str, hosts: list[str]) -> str | None:
@@ -129,6 +151,6 @@ def _named_key(fleet: Fleet, client: str, hosts: list[str]) -> str | None:
     return found.pop()
 
 
-def _listed(hosts: list[str], clients: list[str]) -> str:
+def listed(hosts: list[str], clients: list[str]) -> str:
     parts = [f"the keys of {', '.join(hosts)}"] if hosts else []
     return ", and ".join([*parts, *(f"the client key '{client}'" for client in clients)])

@@ -7,8 +7,8 @@ from queue import Queue
 import click
 import msgspec
 
-from agent.logs import KEEPER
-from lobesctl.asking import fail_if_any, started
+from agent.logs import OWN_LOGS
+from lobesctl.asking import ask_all, fail_if_any, started
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
 from lobesctl.inspection.services import Services, services_of
@@ -29,10 +29,11 @@ BUFFERED_LINES = 1000
 def logs(lane: str | None, follow: bool, lines: int, source: Source, as_json: bool) -> None:
     """Print the log of a lane or the gateway, or all.
 
-    LANE is a role, another lane, `gateway`, or `keeper`.
+    LANE is a role, another lane, `gateway`, `keeper`, or `stage` for the latest download or build.
     """
     fleet = load(source)
-    wanted = {host.name: lanes for host in fleet.hosts if (lanes := _lanes(host, lane))}
+    hosts = fleet.working or fleet.hosts
+    wanted = {host.name: lanes for host in hosts if (lanes := _lanes(host, lane))} or _unlisted(fleet, str(lane))
     if not wanted:
         raise Failure(_why_no_log(fleet, str(lane)))
     services = {name: services_of(fleet, fleet.plan.hosts[name]) for name in wanted}
@@ -91,7 +92,13 @@ def _followed(
 def _lanes(host: HostPlan, typed: str | None) -> list[str]:
     name = typed and host.registry.names.get(typed.lower(), typed.lower())
     lanes = [service.lane for service in host.services if name is None or name in (service.lane.lower(), service.name)]
-    return lanes or ([KEEPER] if name == KEEPER else [])
+    return lanes or ([name] if name in OWN_LOGS else [])
+
+
+def _unlisted(fleet: Fleet, typed: str) -> dict[str, list[str]]:
+    """A lane that runs though the inventory has dropped it, as after a rollback."""
+    states, _ = ask_all(Services.states, {host.name: services_of(fleet, host) for host in fleet.working})
+    return {host: [each.lane] for host in states for each in states[host] if each.lane.lower() == typed.lower()}
 
 
 def _why_no_log(fleet: Fleet, typed: str) -> str:

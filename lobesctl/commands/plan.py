@@ -23,15 +23,15 @@ MOST_IN_JSON = 100  # sets of lanes that can be awake together, whose number gro
 def plan(source: Source, as_json: bool) -> None:
     """Show what each host would run. Contacts nothing."""
     fleet = load(source)
-    hosts = fleet.hosts
+    hosts, warnings = fleet.hosts, (*fleet.plan.gaps, *fleet.warnings)
     if as_json:
-        say_json({"hosts": {host.name: _summary(host) for host in hosts}, "warnings": fleet.plan.warnings})
+        say_json({"hosts": {host.name: _summary(host) for host in hosts}, "warnings": warnings})
         return
     for start in range(0, len(hosts), HOSTS_ACROSS):
         out.print(_roles(hosts[start : start + HOSTS_ACROSS]))
         say()
     say("\n\n".join(map(_memory, hosts)))
-    for warning in fleet.plan.warnings:
+    for warning in warnings:
         notice(f"warning: {warning}")
 
 
@@ -50,12 +50,14 @@ def _place(host: HostPlan, role: str) -> str:
     if route := host.catalog.routes.get(role):
         more = f" +{len(route.peers) - 1}" if route.proxy and len(route.peers) > 1 else ""
         return f"{'via' if route.proxy else 'see'} {route.peers[0].host}{more}"
+    if role in host.catalog.resting:
+        return "maintenance"
     return "off" if role in host.switched_off else "-"
 
 
 def _memory(host: HostPlan) -> str:
     card, total = host.card, max(peak(host.lanes.values(), gpu) for gpu in range(host.settings.gpus))
-    heading = f"{host.name} ({card.name}, {host.shape.name})"
+    heading = f"{host.name} ({card.name}, {host.shape.name}{', in maintenance' if host.settings.maintenance else ''})"
     if card.ceiling:
         size = f", {total * card.memory_gib:.0f} of {card.memory_gib:.0f} GiB" if card.memory_gib else ""
         memory = "its fullest GPU" if host.settings.gpus > 1 else "memory"
@@ -78,6 +80,7 @@ def _summary(host: HostPlan) -> dict[str, object]:
         "card": host.card.name,
         "shape": host.shape.name,
         "origin": host.origin,
+        "maintenance": host.settings.maintenance,
         "ceiling": host.card.ceiling,
         "memory_gib": host.card.memory_gib,
         "free_gib": [round(free, 2) for free in free_gib(host)],

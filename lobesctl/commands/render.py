@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from lobesctl.commands.keys import warn_of_undeployed
 from lobesctl.fleet import load
 from lobesctl.options import Source, reads_inventory
 from lobesctl.output import notice, say
@@ -19,5 +20,6 @@ def render(source: Source, out: Path) -> None:
     render_folders(fleet, out)
     for name in fleet.selected:
         say(str(out / name))
-    for warning in fleet.plan.warnings:
+    for warning in fleet.warnings:
         notice(f"warning: {warning}")
+    warn_of_undeployed(fleet, (key for name in fleet.selected for key in fleet.keys(name).own))

@@ -1,4 +1,4 @@
-"""`lobesctl status` and `whoami`."""
+"""`lobesctl status`."""
 
 from collections.abc import Mapping
 
@@ -6,14 +6,24 @@ import click
 from msgspec import Struct
 
 from contract.release import GATEWAY
-from gateway import __version__
 from gateway.reports.status import Backend, Status
-from lobesctl.asking import Audience, ask_all, asks_gateways, fail_if_any, say_heading, say_table, started
+from lobesctl.asking import (
+    Audience,
+    ask_all,
+    asks_gateways,
+    fail_if_any,
+    gateway_of,
+    heading,
+    of_working,
+    say_heading,
+    say_table,
+    started,
+)
 from lobesctl.errors import Failure
-from lobesctl.fleet import Fleet, load
+from lobesctl.fleet import Fleet
 from lobesctl.gateways import GatewayClient
 from lobesctl.inspection.services import ServiceState, services_of
-from lobesctl.options import Source, json_option, reads_inventory
+from lobesctl.inspection.sighting import Sighting, completed, look, planned_models, say_differences
 from lobesctl.output import say, say_json
 from lobesctl.planner import HostPlan
 
@@ -27,10 +37,8 @@ class Row(Struct, frozen=True):
     restarts: int | None
     reason: str | None
     idle_seconds: float | None = None
-
-
-class Health(Struct, frozen=True):
-    version: str
+    planned: str | None = None  # the inventory's model, where another runs
+    rolled_back_at: str | None = None
 
 
 @click.command()
@@ -40,7 +48,7 @@ class Health(Struct, frozen=True):
 def status(audience: Audience, as_json: bool, live: bool, pressure: bool) -> None:
     """Show each host's services and their health."""
     if audience.fleet and not (live or pressure):
-        _services(audience.fleet, audience, as_json)
+        _services(audience.fleet, as_json)
         return
     answers, failures = ask_all(GatewayClient.status, audience.gateways)
     if as_json:
@@ -55,78 +63,49 @@ def status(audience: Audience, as_json: bool, live: bool, pressure: bool) -> Non
     fail_if_any(failures)
 
 
-@click.command()
-@reads_inventory
-@json_option
-def whoami(source: Source, as_json: bool) -> None:
-    """Show what each host is, and is set to serve."""
-    fleet = load(source)
-    answers, _ = ask_all(lambda gateway: gateway.get("/health", Health), Audience.of(fleet).gateways)
-    versions = {name: answer.version for name, answer in answers.items()}
-    if as_json:
-        hosts = {host.name: _identity(host) | {"gateway": versions.get(host.name)} for host in fleet.hosts}
-        say_json({"version": __version__, "inventory": fleet.inventory.sources, "hosts": hosts})
-        return
-    say(f"lobesctl {__version__}, reading {', '.join(fleet.inventory.sources)}")
-    for host in fleet.hosts:
-        settings = host.settings
-        say_heading(f"{host.name}  {host.origin}", first=False)
-        facts = {
-            "card": f"{host.card.name}, as {host.shape.name}",
-            "runtime": f"{settings.runtime}, in {settings.dir}",
-            "gateway": f"up, version {versions[host.name]}" if host.name in versions else "does not answer",
-            **{name: lane.served.id for name, lane in host.lanes.items()},
-        }
-        for label, fact in facts.items():
-            say(f"{label:9} {fact}")
-
-
-def _identity(host: HostPlan) -> dict[str, object]:
-    return {
-        "card": host.card.name,
-        "shape": host.shape.name,
-        "origin": host.origin,
-        "runtime": host.settings.runtime,
-        "dir": host.settings.dir,
-        "lanes": {name: lane.served.id for name, lane in host.lanes.items()},
-    }
-
-
-def _services(fleet: Fleet, audience: Audience, as_json: bool) -> None:
-    asked = {name: started(gateway.status) for name, gateway in audience.gateways.items()}
+def _services(fleet: Fleet, as_json: bool) -> None:
+    asked = {host.name: started(gateway_of(fleet, host).status) for host in fleet.hosts}
+    sightings = {host.name: look(fleet, host) for host in fleet.hosts}
     states, unlisted = ask_all(
         lambda each: each.states(), {host.name: services_of(fleet, host) for host in fleet.hosts}
     )
     answers = {name: future.result() for name, future in asked.items()}
-    hosts = {host.name: _rows(host, states.get(host.name), answers[host.name]) for host in fleet.hosts}
+    seen = {name: completed(future.result(), answers[name]) for name, future in sightings.items()}
+    hosts = {host.name: _rows(host, states.get(host.name), answers[host.name], seen[host.name]) for host in fleet.hosts}
     if as_json:
         say_json(hosts)
     else:
         for index, (name, rows) in enumerate(hosts.items()):
-            say_heading(name, first=not index)
+            say_heading(heading(fleet.plan.hosts[name]), first=not index)
             cells = [(lane, row.model, row.service, _health(row)) for lane, row in rows.items()]
-            say_table(("lane", "set to serve", "service", "health"), cells)
+            say_table(("lane", "model", "service", "health"), cells)
+            say_differences(fleet.plan.hosts[name], seen[name])
             _say_troubles(rows)
-    fail_if_any(unlisted, {name: answer for name, answer in answers.items() if isinstance(answer, Failure)})
+    unanswered = {name: answer for name, answer in answers.items() if isinstance(answer, Failure)}
+    fail_if_any(of_working(fleet, unlisted), of_working(fleet, unanswered))
 
 
-def _rows(host: HostPlan, states: list[ServiceState] | None, answer: Status | Failure) -> dict[str, Row]:
+def _rows(
+    host: HostPlan, states: list[ServiceState] | None, answer: Status | Failure, seen: Sighting
+) -> dict[str, Row]:
     services = {state.lane: state for state in states or ()}
     backends = {backend.lane: backend for backend in answer.backends} if isinstance(answer, Status) else {}
     health: dict[str, str] = {name: backend.health for name, backend in backends.items()}
     if isinstance(answer, Status):
         health[GATEWAY] = "ok"
-    rows = {}
-    for name in dict.fromkeys([GATEWAY, *host.lanes, *services]):
+    rows, running, planned = {}, seen.models_of(host), planned_models(host)
+    for name in dict.fromkeys([GATEWAY, *host.lanes, *running, *services]):
         lane, service, backend = host.lanes.get(name), services.get(name), backends.get(name)
         without = "adopted" if lane and lane.adopted else None if states is None else "absent"
         rows[name] = Row(
-            model=lane.served.id if lane else None,
+            model=running.get(name),
             service=service.state if service else without,
             health=health.get(name),
             restarts=(backend.restarts if backend else 0) or (service.restarts if service else None),
             reason=backend.reason if backend else None,
             idle_seconds=backend.idle_seconds if backend else None,
+            planned=planned.get(name) if planned.get(name) != running.get(name) else None,
+            rolled_back_at=seen.rolled_back_at,
         )
     return rows
 

@@ -1,4 +1,4 @@
-"""`lobesctl up`."""
+"""`lobesctl up` and `restart`."""
 
 import click
 from msgspec.structs import replace
@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from lobesctl.commands.deploy import conclude
 from lobesctl.errors import Failure, nearest
 from lobesctl.fleet import Fleet, load
+from lobesctl.losses import say_losses
 from lobesctl.options import Run, Source, changes_hosts
 from lobesctl.planner.additions import spelled
 from lobesctl.planner.registry import shipped
@@ -25,11 +26,35 @@ def up(target: str, down: bool, source: Source, run: Run) -> None:
     """
     fleet = load(source)
     lanes = _lanes(fleet, target)
-    if missing := [lane for lane in lanes if not any(lane in host.lanes for host in fleet.hosts)]:
+    hosts = _hosting(fleet, lanes)
+    outcome = play("up", fleet, replace(source, limit=",".join(hosts)), run, {"targets": ",".join(lanes), "stop": down})
+    if down and outcome.changed and not run.apply:
+        say_losses(fleet, hosts, lanes)
+    conclude(outcome, run)
+
+
+@click.command()
+@click.argument("lane")
+@changes_hosts
+def restart(lane: str, source: Source, run: Run) -> None:
+    """Restart a lane, one replica at a time.
+
+    LANE is a role or a lane. Each replica is drained, and verified before the next one is touched.
+    """
+    fleet = load(source)
+    name, *more = _lanes(fleet, lane)
+    if more:
+        raise Failure(f"{STACK} is several lanes. Name one.")
+    hosts = [host for host in _hosting(fleet, [name]) if not fleet.plan.hosts[host].lanes[name].adopted]
+    if not hosts:
+        raise Failure(f"{name} is adopted, so lobes does not run it. Restart it where its url leads.")
+    conclude(play("restart", fleet, replace(source, limit=",".join(hosts)), run, {"target": name}), run)
+
+
+def _hosting(fleet: Fleet, lanes: list[str]) -> list[str]:
+    if missing := [lane for lane in lanes if not any(lane in host.lanes for host in fleet.working)]:
         raise Failure(" ".join(_not_hosted(fleet, lane) for lane in missing))
-    hosting = ",".join(host.name for host in fleet.hosts if host.lanes.keys() & set(lanes))
-    only_those = replace(source, limit=hosting)
-    conclude(play("up", fleet, only_those, run, {"targets": ",".join(lanes), "stop": down}), run)
+    return [host.name for host in fleet.working if host.lanes.keys() & set(lanes)]
 
 
 def _lanes(fleet: Fleet, target: str) -> list[str]:
@@ -48,6 +73,8 @@ def _lanes(fleet: Fleet, target: str) -> list[str]:
 
 def _not_hosted(fleet: Fleet, lane: str) -> str:
     slot = shipped().slots.get(lane)
+    if resting := [host.name for host in fleet.hosts if lane in host.lanes]:
+        return f"{lane} runs on {', '.join(resting)}, which is in maintenance. Remove lobes_maintenance, and deploy."
     if elsewhere := [name for name, host in fleet.plan.hosts.items() if lane in host.lanes]:
         return f"{lane} runs on {', '.join(elsewhere)}, which -l leaves out. Change -l, or this host's lobes_shape."
     if slot and slot.speech and not any(host.settings.audio for host in fleet.hosts):

@@ -46,8 +46,9 @@ def usage(since: date | None, as_csv: bool, audience: Audience, as_json: bool) -
         csv.writer(sys.stdout).writerows([Row.__struct_fields__, *(map(as_text, structs.astuple(row)) for row in rows)])
     elif reports:
         _show(rows)
-    if reports and failures:
-        notice(f"These sums lack what entered the mesh at {', '.join(failures)}.")
+    hosts = audience.fleet.selected if audience.fleet else audience.gateways
+    if reports and (lacking := [name for name in hosts if name not in reports]):
+        notice(f"These sums lack what entered the mesh at {', '.join(lacking)}.")
     fail_if_any(failures)
 
 

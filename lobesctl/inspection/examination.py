@@ -11,10 +11,9 @@ from lobesctl.gateways import GatewayClient, Unanswered
 from lobesctl.inspection import findings
 from lobesctl.inspection.findings import Finding
 from lobesctl.inspection.remote import Unreachable
-from lobesctl.inspection.services import remote_of, services_of
+from lobesctl.inspection.services import remote_of, services_of, wanted_of
 from lobesctl.planner import HostPlan
 from lobesctl.playbook_inputs import Variables
-from lobesctl.rendering.release import render_release
 
 LOG_LINES = 300  # vLLM buries the cause under its tracebacks
 
@@ -23,11 +22,13 @@ class Examination:
     def __init__(self, fleet: Fleet, host: HostPlan, gateway: GatewayClient, described: Variables) -> None:
         self.host, self.gateway = host, gateway
         self.remote, self.services = remote_of(fleet, host), services_of(fleet, host)
-        self.wanted = render_release(host, fleet.voices(host.name)).manifest
+        self.wanted = wanted_of(fleet, host)
         # What preflight asks of a host, less the room and the ports that only a new deploy needs.
         self.needs = needs_of(described | {"disk_gib": 0, "ports": [], "held_ports": []})
 
     def findings(self) -> list[Finding]:
+        if self.host.settings.maintenance:
+            return [findings.resting(answers=not isinstance(started(self.gateway.status).result(), Failure))]
         asked = started(self._facts), started(self.services.states), started(self.gateway.status)
         machine, listed, answer = asked[0].result(), asked[1].result(), asked[2].result()
         services = None if isinstance(listed, Failure) else findings.by_lane(listed, self.wanted)
@@ -38,7 +39,10 @@ class Examination:
             found.append(Finding("services", "fail", "machine", str(listed)))
         if isinstance(answer, Unanswered):
             found.append(findings.silent_gateway(self.host, answer, services))
-        found += findings.drift(self.host, self.wanted, status, services)
+        drift = list(findings.drift(self.host, self.wanted, status, services))
+        if services and any(each.level == "fail" for each in drift):
+            drift = findings.explained(drift, self.host, self.wanted, self.services.releases())
+        found += drift
         found += findings.lanes(self.host, status, services, lambda lane: list(self.services.log(lane, LOG_LINES)))
         if status and services and not self.services.has_keeper():
             remedy = f"Nothing restarts a lane that fails. {findings.deploy_command(self.host)} starts it."

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from contract.release import GATEWAY, Manifest
 from gateway.reports.status import TOKEN_ID_RISK, Backend, Status
 from lobesctl.gateways import Unanswered
+from lobesctl.inspection.releases import Kept, differences, rolled_back_at
 from lobesctl.inspection.services import ServiceState
 from lobesctl.planner import HostPlan
 from lobesctl.planner.lanes import LanePlan
@@ -78,6 +80,26 @@ def drift(
         yield Finding("drift", "fail", "stale_service", message)
     if status and not (status.config.error or stale or differing):
         yield Finding("drift", "ok", "ok", "none")
+
+
+def explained(drifted: list[Finding], host: HostPlan, wanted: Manifest, kept: Sequence[Kept]) -> list[Finding]:
+    """With what runs, beside what the inventory says. After a rollback, to differ is what the owner asked for."""
+    if not kept or kept[0].id == wanted.id:
+        return drifted
+    differs = "; ".join(differences(kept[0], host.catalog, {each.lane: each.digest for each in wanted.services}))
+    would = f"A deploy would undo that ({differs})." if differs else "A deploy would undo that."
+    if at := rolled_back_at(kept, wanted.id):
+        message = f"It was rolled back at {at}. {would} Edit the inventory to match."
+        stale = ("stale_catalog", "stale_service")
+        return [*(each for each in drifted if each.code not in stale), Finding("drift", "warn", "rolled_back", message)]
+    *others, last = drifted
+    return [*others, replace(last, message=f"{last.message} That changes: {differs}.")] if differs else drifted
+
+
+def resting(answers: bool) -> Finding:
+    if answers:
+        return Finding("host", "warn", "maintenance", "In maintenance, but it still answers. A deploy stops it.")
+    return Finding("host", "ok", "maintenance", "In maintenance.")
 
 
 def pressure(status: Status) -> Iterator[Finding]:

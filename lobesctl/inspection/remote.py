@@ -39,6 +39,7 @@ class Remote:
 
     @classmethod
     def of(cls, name: str, variables: Mapping[str, Any], local: bool) -> "Remote":
+        """For the main thread alone, since Ansible's loader of plugins takes no lock."""
         interpreter = str(variables.get("ansible_python_interpreter", "auto"))
         python = "python3" if interpreter.startswith("auto") else interpreter
         if local:

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from contract.keys import LimitedKey
+from contract.release import Manifest
 from lobesctl.fleet import Fleet
+from lobesctl.inspection.releases import Kept
 from lobesctl.inspection.remote import Remote
 from lobesctl.planner import HostPlan
+from lobesctl.rendering.release import render_release
 
 
 class ServiceState(Struct, frozen=True, kw_only=True):
@@ -20,6 +24,12 @@ class ServiceState(Struct, frozen=True, kw_only=True):
     killed_for_memory: bool = False
 
 
+class HeldKeys(Struct, frozen=True):
+    own: bool
+    prints: dict[str, list[str]]  # of each client key, and of its limits
+    limits: dict[str, LimitedKey]
+
+
 @dataclass(frozen=True)
 class Services:
     remote: Remote
@@ -28,6 +38,13 @@ class Services:
     def states(self) -> list[ServiceState]:
         """Running ones last: a gateway that is handing over, and its successor, are both listed."""
         return self.remote.ask("services", list[ServiceState], folder=self.folder)
+
+    def releases(self) -> list[Kept]:
+        """The live one first."""
+        return self.remote.ask("releases", list[Kept], folder=self.folder)
+
+    def keys(self) -> HeldKeys:
+        return self.remote.ask("keys", HeldKeys, folder=self.folder)
 
     def has_keeper(self) -> bool:
         return self.remote.ask("keeper", bool, folder=self.folder)
@@ -42,6 +59,10 @@ def remote_of(fleet: Fleet, host: HostPlan) -> Remote:
 
 def services_of(fleet: Fleet, host: HostPlan) -> Services:
     return Services(remote_of(fleet, host), host.settings.dir)
+
+
+def wanted_of(fleet: Fleet, host: HostPlan) -> Manifest:
+    return render_release(host, fleet.voices(host.name)).manifest
 
 
 def _plain(line: bytes) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from contract.catalog import Catalog
-from lobesctl.errors import Refusal
+from lobesctl.errors import Refusal, by_host
 from lobesctl.planner.across import tie
 from lobesctl.planner.catalog import CatalogPlanner
 from lobesctl.planner.clients import client_problems
@@ -16,7 +16,7 @@ from lobesctl.planner.mesh import Mesh
 from lobesctl.planner.network import dialled
 from lobesctl.planner.registry import Registry
 from lobesctl.planner.services import ServicePlan, plan_services
-from lobesctl.planner.warnings import warnings
+from lobesctl.planner.warnings import gaps, warnings
 
 
 class HostPlan(Host, frozen=True, kw_only=True):
@@ -36,6 +36,7 @@ class HostPlan(Host, frozen=True, kw_only=True):
 class Plan(Struct, frozen=True, kw_only=True):
     hosts: dict[str, HostPlan]
     warnings: tuple[str, ...]
+    gaps: tuple[str, ...]  # the roles that no host runs, which may well be meant
 
 
 def plan(inventory: Mapping[str, Mapping[str, Any]], registry: Registry) -> Plan:
@@ -55,8 +56,8 @@ def plan(inventory: Mapping[str, Mapping[str, Any]], registry: Registry) -> Plan
         plans[host.name] = HostPlan(**asdict(host), catalog=CatalogPlanner(host, mesh, problems[host.name]).plan())
         problems[host.name] += client_problems(host.settings, plans[host.name].catalog)
     if any(problems.values()):
-        raise Refusal([f"{name}: {problem}" for name, found in problems.items() for problem in dict.fromkeys(found)])
-    return Plan(hosts=plans, warnings=warnings(inventory, mesh, registry))
+        raise Refusal(by_host(problems))
+    return Plan(hosts=plans, warnings=warnings(inventory, mesh, registry), gaps=tuple(gaps(mesh, registry)))
 
 
 def _check_origins(hosts: list[Host], problems: Mapping[str, list[str]]) -> None:

@@ -57,6 +57,8 @@ def _members(head: Host, lane: LanePlan, hosts: Hosts, problems: Mapping[str, li
 def _objections(head: Host, lane: LanePlan, other: Host) -> Iterator[str]:
     if _hardware(other) != _hardware(head):
         yield f"which has {_hardware(other)}, and this host has {_hardware(head)}. They must be alike."
+    if other.settings.maintenance != head.settings.maintenance:
+        yield "and only one of the two is in maintenance or retired. Take both out, or remove the lane."
     if max(lane.gpus) >= other.settings.gpus:
         yield f"which has no GPU {max(lane.gpus)}. Each host gives the lane the same gpus."
     if led := [each.name for each in other.lanes.values() if each.given.across]:

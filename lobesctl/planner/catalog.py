@@ -25,7 +25,7 @@ class CatalogPlanner:
 
     def plan(self) -> Catalog:
         host, registry, routes = self.host, self.registry, self._routes()
-        settings = self._settings(routes)
+        settings, working = self._settings(routes), self._working(routes)
         return Catalog(
             host=host.name,
             origin=host.origin,
@@ -34,7 +34,8 @@ class CatalogPlanner:
             settings=settings,
             roles=self.mesh.roles,
             lanes={name: self._lane(lane, settings) for name, lane in host.lanes.items()},
-            routes=routes,
+            routes=working,
+            resting={name: route for name, route in routes.items() if name not in working},
             switched_off=host.switched_off,
             names=registry.names,
             tiers=tuple(Tier(name=name, lane=lane) for name, lane in registry.tiers.items()),
@@ -84,6 +85,13 @@ class CatalogPlanner:
             if peers:
                 routes[name] = Route(proxy=name in proxied, peers=tuple(peers.values()), task=mesh.tasks[name])
         return routes
+
+    def _working(self, routes: dict[str, Route]) -> dict[str, Route]:
+        """Without the peers that are in maintenance."""
+        if not (resting := self.mesh.resting):
+            return routes
+        peers = {name: tuple(each for each in routes[name].peers if each.host not in resting) for name in routes}
+        return {name: replace(route, peers=peers[name]) for name, route in routes.items() if peers[name]}
 
     def _routed(self, typed: str, variable: str) -> str:
         name = self.mesh.routed(typed)

@@ -41,9 +41,7 @@ class _Reader:
         for typed, value in given.items():
             name = str(typed).lower().replace("-", "_")
             if name not in types:
-                self.problems.append(
-                    f"{prefix}{typed} is unknown. {nearest(prefix + name, [prefix + n for n in types])}"
-                )
+                self.problems.append(f"{prefix}{typed} is unknown. {nearest(name, types, prefix)}")
             elif value is not None and value != "":
                 self.into(found, name, value, types[name], prefix + name)
         return found

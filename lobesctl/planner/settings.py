@@ -1,6 +1,8 @@
 """The `lobes_` variables of one host, typed. docs/inventory.md says what each means."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -54,6 +56,7 @@ class ClientKey(Struct, frozen=True, kw_only=True):
     concurrent: Annotated[int, Meta(ge=1)] | None = None
     requests_per_minute: Annotated[int, Meta(ge=1)] | None = None
     tokens_per_day: Annotated[int, Meta(ge=1)] | None = None
+    metrics_only: bool = False
 
     @property
     def is_limited(self) -> bool:
@@ -70,6 +73,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     memory_gib: Annotated[float, Meta(gt=0)] | None = None
     fabric: Fabric | None = None
     audio: bool = False
+    maintenance: bool = False
     lanes: dict[str, LaneSettings] = {}
     models: dict[str, dict[str, Any]] = {}
     cards: dict[str, dict[str, Any]] = {}
@@ -121,6 +125,14 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def is_ours(variable: str) -> bool:
     return variable.lower().startswith(PREFIX)
+
+
+@cache
+def meant(variable: str) -> str | None:
+    """The variable of ours, for one that is another's by only a slip in its prefix."""
+    prefix, _, name = variable.lower().partition("_")
+    slipped = name in Settings.__struct_fields__ and get_close_matches(f"{prefix}_", [PREFIX], cutoff=0.8)
+    return PREFIX + name if slipped and not is_ours(variable) else None
 
 
 def read_settings(variables: Mapping[str, Any], defaults: Mapping[str, Any], problems: list[str]) -> Settings:

@@ -1,37 +1,43 @@
 """What an operator should know of a plan that is valid."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+from lobesctl.errors import by_host
 from lobesctl.planner.editions import outdated
 from lobesctl.planner.engines import adapter_of
 from lobesctl.planner.host import Host
 from lobesctl.planner.lanes import LanePlan
+from lobesctl.planner.machines import address, shared_folders
 from lobesctl.planner.mesh import Mesh
 from lobesctl.planner.network import dialled, is_loopback
 from lobesctl.planner.registry import Registry
-from lobesctl.planner.settings import is_ours
+from lobesctl.planner.settings import is_ours, meant
 from lobesctl.planner.sizing import remarks
 
 
 def warnings(inventory: Mapping[str, Mapping[str, Any]], mesh: Mesh, registry: Registry) -> tuple[str, ...]:
-    """A warning that holds for several hosts is given once."""
-    concerned = defaultdict(list)
-    for host in filter(None, mesh.hosts.values()):
-        for warning in dict.fromkeys([*_comments(inventory[host.name]), *_of_host(host), *outdated(host, registry)]):
-            concerned[warning].append(host.name)
-    return (*_of_mesh(mesh, registry), *(f"{_some(names)}: {warning}" for warning, names in concerned.items()))
+    hosts = {name: host for name, host in mesh.hosts.items() if host}
+    shared, found = shared_folders(hosts, inventory), {}
+    apart = len({address(host, inventory) for host in hosts.values()}) > 1
+    for name, host in hosts.items():
+        found[name] = [*_slips(inventory[name]), *_of_host(host), *_of_origin(host, apart), *outdated(host, registry)]
+        found[name] += shared.get(name, ())
+    return (*_of_mesh(mesh), *by_host(found))
 
 
-def _of_mesh(mesh: Mesh, registry: Registry) -> Iterator[str]:
-    for name, servers in mesh.servers.items():
-        served = dict.fromkeys(peer.model.id for peer in servers.values())
-        if not served and not (slot := registry.roles[name]).optional:
+def gaps(mesh: Mesh, registry: Registry) -> Iterator[str]:
+    for name, slot in registry.roles.items():
+        if not (mesh.servers[name] or slot.optional):
             remedy = "Set lobes_audio: true on one" if slot.speech else "Give one a lobes_shape that has it"
             yield f"no host runs {name}. {remedy}, if clients need it."
+
+
+def _of_mesh(mesh: Mesh) -> Iterator[str]:
+    for name, servers in mesh.servers.items():
+        served = dict.fromkeys(peer.model.id for peer in servers.values())
         if len(served) > 1:
             yield (
                 f"the replicas of {name} serve different models ({', '.join(served)}), so a forwarded request "
@@ -39,8 +45,10 @@ def _of_mesh(mesh: Mesh, registry: Registry) -> Iterator[str]:
             )
 
 
-def _comments(variables: Mapping[str, Any]) -> Iterator[str]:
+def _slips(variables: Mapping[str, Any]) -> Iterator[str]:
     for name, value in variables.items():
+        if ours := meant(name):
+            yield f"{name} is not read by lobes. Did you mean '{ours}'?"
         if is_ours(name) and isinstance(value, str) and re.search(r"[ \t][#;]", value):
             yield (
                 f"{name} seems to end in a comment, which is now part of its value. "
@@ -55,7 +63,15 @@ def _of_host(host: Host) -> Iterator[str]:
             yield from adapter_of(registry.engines[lane.engine]).warnings(lane, settings, registry)
             yield from _of_lane(lane, registry)
             yield from remarks.warnings(lane, registry, host.card)
-    name, port = dialled(host.origin)
+
+
+def _of_origin(host: Host, apart: bool) -> Iterator[str]:
+    """`apart` is for a mesh of several machines."""
+    (name, port), settings = dialled(host.origin), host.settings
+    if apart and is_loopback(name):
+        yield "lobes_origin is on loopback, so a peer on another machine would dial itself. Give the tailnet's name."
+    if host.origin.lower().startswith("https:") and port == settings.port:
+        yield f"lobes_origin is https on port {port}, where the gateway speaks plain HTTP. Write http://."
     if host.origin.lower().startswith("http:") and port != settings.port and not is_loopback(name):
         yield f"lobes_origin dials port {port}, but the gateway listens on lobes_port {settings.port}."
 
@@ -72,7 +88,3 @@ def _of_lane(lane: LanePlan, registry: Registry) -> Iterator[str]:
         yield f"{lane.name} gets {gets} by default. To choose, set {' and '.join(lane.guessed)} in {lane.where}."
     if lane.named and (roles := get_close_matches(lane.name.lower(), registry.roles, n=1, cutoff=0.85)):
         yield f"{lane.name} is a lane of your own, and fills no role. Did you mean '{roles[0]}'?"
-
-
-def _some(names: Sequence[str], most: int = 4) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -41,7 +41,7 @@ class _Placed(Struct, frozen=True, kw_only=True):
 
 
 def secret_files(host: HostPlan, keys: Keys) -> dict[str, bytes]:
-    return {KEYS: _json(keys), ENV: render("env.j2", hf_token=host.settings.hf_token)}
+    return {KEYS: _json(keys), ENV: render("env.j2", offline=bool(host.settings.hf_token))}
 
 
 def project_name(host: HostPlan) -> str:

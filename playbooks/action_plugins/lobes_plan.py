@@ -30,7 +30,8 @@ class ActionModule(ActionBase):
         save = not self._task.check_mode
         try:
             hosts = group_variables(task_vars["groups"], task_vars["hostvars"], sources)
-            fleet = Fleet(Inventory(sources=sources, hosts=hosts, selected=tuple(task_vars["ansible_play_hosts"])))
+            inventory = Inventory(sources=sources, hosts=hosts, selected=tuple(task_vars["ansible_play_hosts"]))
+            fleet = Fleet(inventory, retiring=task_vars.get("retiring"))
             if args["out"]:
                 return {"changed": save and playbook_inputs.render_folders(fleet, Path(args["out"]))}
             if args["whole"]:
@@ -39,10 +40,17 @@ class ActionModule(ActionBase):
             if args["pack"]:
                 stored = transform_to_native_types(args["stored"])
                 refuse_mismatches(stored)
+                playbook_inputs.refuse_shared_folders(fleet)
                 packed = playbook_inputs.pack(fleet, Path(constants.DEFAULT_LOCAL_TMP), stored, save_keys=save)
-                plans = {name: plan | packed[name] for name, plan in plans.items()}
-                for warning in fleet.plan.warnings:
+                plans = {name: plan | packed.get(name, {}) for name, plan in plans.items()}
+                for warning in () if task_vars.get("retiring") else fleet.warnings:
                     self._display.warning(warning)
         except Failure as failure:
             return {"failed": True, "msg": str(failure)}
-        return {"changed": False, "hosts": plans}
+        return {
+            "changed": False,
+            "hosts": plans,
+            "resting": [name for name, host in fleet.plan.hosts.items() if host.settings.maintenance],
+            "folder": str(inventory.folder),
+            "harmless": [name for name in fleet.departed if not fleet.opened_by(name)],
+        }

@@ -88,7 +88,8 @@ def test_a_dropped_lane_serves_until_its_memory_is_needed_and_comes_back_if_the_
         box.lane("first", gpu_memory_utilization=0.3)
         box.lane("second", options="--broken", gpu_memory_utilization=0.3)
         assert box.compare()["away"] == [
-            "large will be away from when it stops to make room for second: it has no replica."
+            "Clients of this host lose large.",
+            "large will be away from when it stops to make room for second: it has no replica.",
         ]
         release = box.stage()
         box.open_release(release)

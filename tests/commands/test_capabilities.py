@@ -126,3 +126,11 @@ def test_frozen_hosts_are_asked_side_by_side(tmp_path, silent_port):
             with pytest.raises(BlockingIOError):  # still open, so the second did not wait for its timeout
                 first.recv(1)
         assert process.communicate(timeout=60)[1].count(b"does not answer") == 2
+
+
+def test_models_are_listed_from_the_inventory_before_any_gateway_answers(mesh):
+    live = lobesctl("models", "-i", mesh.inventory, "-l", "orin", "--json").json["orin"]
+    mesh["orin"].stop()
+    done = lobesctl("models", "-i", mesh.inventory, "-l", "orin", "--json")
+    assert done.json["orin"] == live | {"data": [each | {"loaded": False} for each in live["data"]]}
+    assert "from the inventory" in done.stderr

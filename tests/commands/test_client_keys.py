@@ -22,7 +22,9 @@ GUEST = {"lanes": "cortex, embedder", "concurrent": "2", "tokens-per-day": 2e5}
 def fleet(tmp_path):
     def deployed(on_a, on_b=None, save=True):
         hosts = {"a": host(client_keys=on_a), "b": host(port=9000, client_keys=on_a if on_b is None else on_b)}
-        made = Fleet(SimpleNamespace(hosts=hosts, registry=shipped(), folder=tmp_path, selected=("a", "b")))
+        made = Fleet(
+            SimpleNamespace(hosts=hosts, registry=shipped(), folder=tmp_path, name="hosts.yml", selected=("a", "b"))
+        )
         made.generate_keys(save=save)
         return made
 
@@ -90,7 +92,9 @@ def holding(key, limited):
 def test_while_a_key_is_replaced_the_old_one_works_and_is_never_freed_of_its_limits(tmp_path, was, becomes):
     def in_transit(held, staged):
         catalog = SimpleNamespace(lanes={})
-        deployment = SimpleNamespace(keys=lambda: held, open=lambda *_: staged, catalog=lambda _: catalog)
+        deployment = SimpleNamespace(
+            root=tmp_path, keys=lambda: held, open=lambda *_: staged, catalog=lambda _: catalog
+        )
         return secrets.in_transit(deployment, "release", routed=False)
 
     during = in_transit(holding("old", was), holding("new", becomes))

@@ -56,7 +56,8 @@ def test_out_keeps_the_keys_that_clients_and_peers_hold(tmp_path):
     keys = json.loads((tmp_path / "out/spark/config/keys.json").read_text())
     assert (keys["own"], keys["clients"]["lobes-cli"]) == (["key-of-spark"], "key-of-spark")
     assert (keys["peers"], keys["lanes"]) == ({"thor": "key-of-thor"}, {"senses": "key-of-orin"})
-    assert "hf_tokenOfSpark" in (tmp_path / "out/spark/.env").read_text()
+    assert any("hf_tokenOfSpark" in path.read_text() for path in tmp_path.glob(".secrets/*hf-token*"))
+    assert "HF_HUB_OFFLINE=1" in (tmp_path / "out/spark/.env").read_text(), "which shows that the token is read"
 
     assert not any(secret in done.stdout + done.stderr + (tmp_path / "hosts.yml").read_text() for secret in SECRETS)
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob(".secrets/[!.]*")} == {0o600}

@@ -75,6 +75,8 @@ def test_vault_and_extra_variables_give_the_clean_bytes_in_the_bare_playbook_too
     files = {"hosts.yml": YAML.replace("true}", "false}"), "host_vars/thor.yml": secret}
     inventory, options = save(tmp_path, files), ["--vault-password-file", password, "-e", "lobes_proxy=true"]
     assert "Pass the Vault password" in lobesctl("plan", "-i", inventory, status=1).stderr
+    (wrong := tmp_path / "wrong").write_text("barley")
+    assert "password is wrong" in lobesctl("plan", "-i", inventory, "--vault-password-file", wrong, status=1).stderr
     assert render(inventory, *options) == clean
 
     playbook = [SCRIPT.with_name("ansible-playbook"), "playbooks/render.yml", "-i", inventory, "-l", "thor"]

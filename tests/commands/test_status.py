@@ -25,6 +25,7 @@ def test_status_joins_the_plan_the_services_and_their_health(box):
 def test_status_still_shows_health_where_ssh_fails(box):
     done = lobesctl("status", "-i", box.inventory, "-e", f"ansible_port={free_port()}", "--json", status=1)
     unknown = {"service": None, "restarts": None, "reason": None, "idle_seconds": None}
+    unknown |= {"planned": None, "rolled_back_at": None}
     assert done.json["box"]["cortex"] == {"model": CORTEX, "health": "ok", **unknown}
     assert "box: SSH fails" in done.stderr and "Connection refused" in done.stderr
 
@@ -76,6 +77,12 @@ def test_one_log_is_printed_bare_and_without_control_codes(box):
     with (box.root / "logs/vllm-primary.log").open("ab") as log:
         log.write(b"older\n10%\r100%\r\n\x1b[1;32mINFO\x1b[0m [bold]caf\xc3\xa9\n")
     assert lobesctl("logs", "main", "-n", 2, "-i", box.inventory).stdout == "100%\nINFO [bold]café\n"
+
+
+def test_the_log_of_a_download_is_there_before_any_release_is(mesh):
+    (logs := mesh.folder / "thor/logs").mkdir(exist_ok=True)
+    (logs / "stage.log").write_text("3 GiB of 20 GiB\n")
+    assert lobesctl("logs", "stage", "-i", mesh.inventory, "-l", "thor").stdout == "3 GiB of 20 GiB\n"
 
 
 def test_several_logs_are_labelled(box):

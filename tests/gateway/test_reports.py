@@ -110,7 +110,7 @@ def test_status_shows_load_and_the_loaded_config(box):
     assert samples(box)["lobes_requests_in_flight", "cortex", "host", "local"] == 1
     caller.close()
     eventually(lambda: samples(box)["lobes_requests_in_flight", "cortex", "host", "local"] == 0)
-    assert samples(box)["lobes_requests_total", "cortex", "host", "hung_up", "local"] == 1
+    assert samples(box)["lobes_requests_total", "client", "cortex", "host", "hung_up", "local"] == 1
 
 
 def test_no_report_holds_a_lanes_address(box):
@@ -124,11 +124,11 @@ def test_metrics_count_by_role_outcome_place_and_key_name_and_hold_no_callers_te
     box.chat("my-secret-model", **ana)
     box.chat("muse", **ana)
     mesh["ui"].chat("senses")
-    eventually(lambda: ("lobes_requests_total", "none", "ok", "peer", "senses") in samples(mesh["ui"]))
+    eventually(lambda: ("lobes_requests_total", "client", "none", "ok", "peer", "senses") in samples(mesh["ui"]))
     counted = samples(box)
     for name in ("requests_total", "request_duration_seconds_count", "time_to_first_byte_seconds_count"):
-        assert counted[f"lobes_{name}", "ana", "cortex", "local", "ok"] == 1
-    assert counted["lobes_requests_total", "ana", "none", "none", "role_infeasible"] == 1
+        assert counted[f"lobes_{name}", "ana", "client", "cortex", "local", "ok"] == 1
+    assert counted["lobes_requests_total", "ana", "client", "none", "none", "role_infeasible"] == 1
     assert "secret" not in str(counted)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lobesctl.errors import Refusal
 from tests.support.planning import host, plan, planned
 
 
@@ -100,8 +101,10 @@ def test_values_as_people_type_them_give_the_clean_plan():
 @pytest.mark.parametrize(
     ("hosts", "says"),
     [
-        ({"a": host("orin")}, "no host runs cortex"),
-        ({"a": host()}, "no host runs stt. Set lobes_audio: true"),
+        ({"a": host(origin="http://localhost:8000"), "b": host(port=2)}, "a: lobes_origin is on loopback"),
+        ({"a": host(origin="https://a.test:8000")}, "a: lobes_origin is https on port 8000"),
+        ({"a": host() | {"lobe_shape": None}}, "a: lobe_shape is not read by lobes. Did you mean 'lobes_shape'?"),
+        ({"a": host(), "b": host(port=2) | {"ansible_host": "A"}}, "b: it has the address and the lobes_dir of a"),
         ({"a": host(lanes={"cortex": {"model": "acme/new"}})}, "a: cortex has no tool parser"),
         ({"a": host(port=1), "b": host(port=2)}, "a, b: the default vLLM image is a nightly build"),
         (
@@ -116,6 +119,39 @@ def test_values_as_people_type_them_give_the_clean_plan():
 )
 def test_warnings(hosts, says):
     assert sum(says in warning for warning in plan(hosts).warnings) == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"ansible_port": 2222}, {"ansible_user": "two"}, {"lobes_dir": "/srv/b"}, {"ansible_ssh_common_args": "-J door"}],
+)
+def test_hosts_at_one_address_may_be_apart(other):
+    hosts = {"a": host(), "b": host(port=2) | {"ansible_host": "a"} | other}
+    assert not [warning for warning in plan(hosts).warnings if "lobes_dir" in warning]
+
+
+@pytest.mark.parametrize(("card", "says"), [("orin", "no host runs cortex"), ("spark", "stt. Set lobes_audio: true")])
+def test_a_role_that_no_host_runs_is_a_gap_and_no_warning(card, says):
+    made = plan({"a": host(card)})
+    assert says in " ".join(made.gaps) and says not in " ".join(made.warnings)
+
+
+def test_a_fault_of_the_group_is_told_once_with_a_guess_only_if_it_is_close():
+    given = {"lanes": {"cortex": {"revision": "main", "contex": 1}}}
+    with pytest.raises(Refusal) as refusal:
+        plan({"a": host(**given), "b": host(port=2, **given)})
+    far, near = refusal.value.problems
+    assert far.startswith("a, b: lobes_lanes.cortex.revision is unknown. Choose from: model, ")
+    assert near.endswith("Did you mean 'lobes_lanes.cortex.context'?")
+
+
+def test_a_host_in_maintenance_is_in_no_route_and_stays_a_valid_target():
+    door = host(shape="gateway-only", port=1, proxy=True, gateway={"aliases": {"eyes": "senses"}})
+    hosts = {"door": door, "a": host(port=2, maintenance=True), "b": host(shape="single-model", port=3)}
+    made = plan(hosts).hosts["door"]
+    assert made.forwards_to == ("b",)
+    assert [peer.host for peer in made.catalog.resting["senses"].peers] == ["a"]
+    assert "cortex" not in made.catalog.resting and "senses" not in made.catalog.routes
 
 
 def test_a_sound_plan_has_no_warning():

@@ -41,11 +41,13 @@ def test_thor_of_the_second_edition_has_the_runtime_and_nvidias_image_its_set_up
     assert minor["entrypoint"] == ["/opt/nvidia/nvidia_entrypoint.sh", "vllm", "serve"]
 
 
-def test_lanes_get_the_token_and_the_cache_and_the_gateway_gets_neither(tmp_path):
+def test_lanes_get_the_cache_and_nothing_gets_the_token(tmp_path):
     found = services(tmp_path, hf_token="hf_secret")
-    assert found["cortex"]["environment"]["HF_TOKEN"] == "hf_secret"
+    assert found["cortex"]["environment"]["HF_HUB_OFFLINE"] == "1"
     assert found["cortex"]["volumes"][0]["source"] == "/home/op/.cache/huggingface"
-    assert "hf_secret" not in str(found["gateway"]) + (tmp_path / "docker-compose.yml").read_text()
+    assert (
+        "hf_secret" not in str(found) + (tmp_path / "docker-compose.yml").read_text() + (tmp_path / ".env").read_text()
+    )
     assert found["gateway"]["user"] == "1000:1000"
 
 

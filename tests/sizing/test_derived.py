@@ -112,14 +112,14 @@ def test_a_shipped_model_in_a_role_keeps_its_measured_budget_though_it_is_locked
         ({}, 0.2, (98304, 1), "and a context of 98304, of the model's 262144"),
         ({"concurrency": 4}, 0, (65536, 4), "gets a context of 65536"),
         ({"context": 200000}, 0, (200000, 1), "room for 1"),
-        ({"args": "--kv-cache-dtype fp8"}, 0, (262144, 2), "no host runs"),
+        ({"args": "--kv-cache-dtype fp8"}, 0, (262144, 2), None),
     ],
 )
 def test_concurrency_is_lowered_before_a_context_and_neither_if_it_is_stated(plan, lane, others, gets, said):
     other = {"other": {"model": "acme/unlocked", "gpu_memory_utilization": others}} if others else {}
     box, warnings = plan({"cortex": {"model": "acme/coder", **lane}} | other)
     assert (box.lanes["cortex"].served.context, box.lanes["cortex"].concurrency) == gets
-    assert said in warnings
+    assert said in warnings if said else "room for" not in warnings
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import yaml
 
 from agent.deployment import Deployment
 from agent.errors import StepFailed
-from agent.files import ARCHIVE, ENV, INCOMING, RECORD, write
+from agent.files import ARCHIVE, INCOMING, RECORD, write
 from agent.keeper import guard
 from agent.steps import run_step
 from contract.lease import Holder
@@ -26,7 +26,6 @@ from contract.stored import dump
 from lobesctl.fleet import Fleet
 from lobesctl.inventory import Inventory
 from lobesctl.playbook_inputs import pack
-from lobesctl.rendering.templates import render
 from tests.support import fake_engine
 from tests.support.commands import lobesctl
 from tests.support.mesh import Host, eventually
@@ -62,10 +61,10 @@ def lend_environments(root, release):
 
 
 class Box(Host):
-    def __init__(self, folder, card="cpu", adopted=(), shape="gateway-only", **variables):
-        super().__init__("box", shape, adopted, card, ansible_python_interpreter=sys.executable)
+    def __init__(self, folder, card="cpu", adopted=(), shape="gateway-only", name="box", **variables):
+        super().__init__(name, shape, adopted, card, ansible_python_interpreter=sys.executable)
         self.folder, self.root, self.inventory = folder, folder / "a folder", folder / "hosts.yml"
-        self.deployment = Deployment(str(self.root))
+        self.deployment, self.listed = Deployment(str(self.root)), {name: self}  # the hosts of its inventory
         self.vars |= {"lobes_runtime": "native", "lobes_dir": str(self.root), "lobes_boot": False}
         self.vars |= {"lobes_hf_cache": str(folder / "weights"), "lobes_api_key": "sesame", "lobes_start_timeout": 120}
         self.vars |= {"lobes_programs": {"vllm": script(folder / "vllm", ENGINE)}, **variables}
@@ -121,21 +120,30 @@ class Box(Host):
             guard.stop(str(self.root))
 
     def run(self, *arguments, **options):
-        self.inventory.write_text(yaml.safe_dump({"lobes": {"hosts": {"box": self.vars}}}, sort_keys=False))
+        hosts = {name: box.vars for name, box in self.listed.items()}
+        self.inventory.write_text(yaml.safe_dump({"lobes": {"hosts": hosts}}, sort_keys=False))
         done = lobesctl(*arguments, "-i", self.inventory, **options)
         assert "sesame" not in done.stdout + done.stderr
         return done.stdout + done.stderr
 
     def step(self, step, check=False, holder=HOLDER, **arguments):
-        given = {"step": step, "dir": str(self.root), "check": check, "holder": asdict(holder), "absent": []}
+        given = {
+            "step": step,
+            "dir": str(self.root),
+            "check": check,
+            "holder": asdict(holder),
+            "absent": [],
+            "now": False,
+        }
         result = run_step(given | arguments)
         if result.get("failed"):
             raise StepFailed(result["msg"])
         return result
 
     def packed(self, stored=None):
-        inventory = Inventory(sources=(str(self.inventory),), hosts={"box": self.vars}, selected=("box",))
-        return pack(Fleet(inventory), self.folder, {"box": stored} if stored else {}, save_keys=True)["box"]
+        hosts = {name: box.vars for name, box in self.listed.items()}
+        inventory = Inventory(sources=(str(self.inventory),), hosts=hosts, selected=(self.name,))
+        return pack(Fleet(inventory), self.folder, {self.name: stored} if stored else {}, save_keys=True)[self.name]
 
     def compare(self):
         plan = self.packed()
@@ -148,7 +156,6 @@ class Box(Host):
         self.step("lock")
         lend_environments(self.root, plan["wanted"])
         write(incoming / ARCHIVE, Path(plan["archive"]).read_bytes())
-        write(incoming / ENV, render("env.j2", hf_token=self.vars.get("lobes_hf_token")))
         for name, text in plan["texts"].items():
             write(incoming / Path(name).name, text.encode())
         for item in self.step("unpack", release=release)["missing"]:

@@ -1,8 +1,8 @@
 ---
 argument_specs:
   main:
-    short_description: Render a release's service file, catalog and env from templates/
-    description: The bytes are those of `lobesctl render`. A rollback has the first two stored, and renders only the env.
+    short_description: Render a release's service file and catalog from templates/
+    description: The bytes are those of `lobesctl render`. A rollback has both stored, and renders nothing.
     options:
       render_into:
         description: The folder on the host.
@@ -15,8 +15,4 @@ argument_specs:
       render_catalog:
         description: The gateway's catalog. Empty for a rollback.
         type: dict
-        required: true
-      render_token_file:
-        description: A private file on the controller with the Hugging Face token, which keeps it out of Ansible's output.
-        type: str
         required: true

@@ -24,12 +24,3 @@
     catalog: "{{ render_catalog }}"
   diff: false
   when: render_catalog | length > 0
-
-- name: The env file holds the Hugging Face token
-  ansible.builtin.template:
-    src: "{{ render_templates }}/env.j2"
-    dest: "{{ render_into }}/.env"
-    mode: "0600"
-  vars:
-    hf_token: "{{ lookup('ansible.builtin.file', render_token_file) }}"
-  diff: false

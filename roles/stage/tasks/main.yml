@@ -13,7 +13,6 @@
     render_into: "{{ plan.dir }}/releases/incoming"
     render_services: "{{ plan.templates.services }}"
     render_catalog: "{{ plan.templates.catalog }}"
-    render_token_file: "{{ plan.templates.token_file }}"
 
 - name: The release is stored
   lobes_host: {step: unpack, dir: "{{ plan.dir }}", release: "{{ release }}"}

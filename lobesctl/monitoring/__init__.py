@@ -1,0 +1,48 @@
+"""The files that Prometheus and Grafana need to watch a mesh."""
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import yaml
+
+from contract.keys import metrics_key
+from lobesctl.monitoring.dashboard import dashboard
+
+ALERTS = "alerts.yml"
+INTERVAL = "10s"
+
+
+def key_files(own: Mapping[str, str]) -> dict[str, bytes]:
+    """Takes each host's own key, which goes into no file."""
+    return {_key_file(host): metrics_key(key).encode() for host, key in own.items()}
+
+
+def files(origins: Mapping[str, str], keyed: Collection[str]) -> dict[str, bytes]:
+    config = {
+        "global": {"evaluation_interval": INTERVAL},
+        "rule_files": [ALERTS],
+        "scrape_configs": [_job(host, origin, host in keyed) for host, origin in origins.items()],
+    }
+    return {
+        "prometheus.yml": yaml.safe_dump(config, sort_keys=False).encode(),
+        ALERTS: Path(__file__).with_name(ALERTS).read_bytes(),
+        "dashboard.json": json.dumps(dashboard(), indent=2).encode() + b"\n",
+    }
+
+
+def _job(host: str, origin: str, keyed: bool) -> dict[str, object]:
+    """One for each host, since a job has only one key."""
+    url = urlsplit(origin)
+    return {
+        "job_name": f"lobes-{host}",
+        "scrape_interval": INTERVAL,
+        "scheme": url.scheme,
+        **({"authorization": {"credentials_file": _key_file(host)}} if keyed else {}),
+        "static_configs": [{"targets": [url.netloc], "labels": {"job": "lobes", "host": host}}],
+    }
+
+
+def _key_file(host: str) -> str:
+    return f"keys/{quote(host, safe='')}.key"

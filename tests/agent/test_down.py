@@ -1,0 +1,60 @@
+"""Stopping a host, and what it starts with again."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agent.errors import StepFailed
+from tests.support.box import Box
+from tests.support.hub import Hub
+from tests.support.mesh import CHAT, chat_body, eventually
+
+
+@pytest.fixture
+def box(tmp_path):
+    with Box(tmp_path) as box:
+        yield box
+
+
+@pytest.mark.parametrize(("now", "tokens", "end"), [(False, 12, "[DONE]"), (True, 2000, "backend_unavailable")])
+def test_an_open_stream_ends_whole_or_with_an_error_event(box, now, tokens, end):
+    box.lane("cortex", options=f"--tokens {tokens} --tps 4")
+    reply = box.deploy().open("POST", CHAT, chat_body("cortex", stream=True)).getresponse()
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(box.step, "down", now=now)
+        events = reply.read().decode().strip().split("\n\n")
+        stopping.result()
+    assert end in events[-1]
+    assert box.processes() == []
+
+
+def test_a_host_that_was_down_never_accepts_a_key_that_was_replaced_meanwhile_even_if_its_deploy_fails(box):
+    box.lane("cortex")
+    box.vars["lobes_client_keys"] = {"guest": "stolen"}
+    box.deploy().step("down")
+    box.vars["lobes_client_keys"] = {"guest": "fresh"}
+    stolen = {"headers": {"Authorization": "Bearer stolen"}}
+    box.lane("cortex", options="--broken")
+    release = box.stage()
+    box.open_release(release)
+    assert box.get("/status", **stolen).status == 401
+    with pytest.raises(StepFailed):
+        box.start_lane(release, "cortex")
+    box.open_release(box.step("abandon", release=release)["previous"])
+    eventually(lambda: box.get("/status").status == 200)
+    assert box.get("/status", **stolen).status == 401
+
+
+def test_only_the_download_gets_the_hugging_face_token(box, monkeypatch):
+    box.lane("cortex", model="acme/gated")
+    box.vars["lobes_hf_token"] = "hf_s3cret"
+    monkeypatch.setenv("HF_TOKEN", "hf_s3cret")
+    with Hub(has_everything=True) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        box.deploy()
+    assert {seen.token for seen in hub.seen if "/api/" in seen.path} == {"hf_s3cret"}
+    serving = [*box.running("cortex"), *box.processes("-m gateway")]
+    assert len(serving) == 2
+    assert "hf_s3cret" not in str([(each.environ(), each.cmdline()) for each in serving])
+    files = (path for folder in (box.root, box.folder / "weights") for path in folder.rglob("*") if path.is_file())
+    assert [path for path in files if b"hf_s3cret" in path.read_bytes()] == []

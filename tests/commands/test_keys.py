@@ -1,0 +1,59 @@
+"""`keys list`, and what a new controller is told."""
+
+import pytest
+import yaml
+
+from tests.support.commands import lobesctl
+from tests.support.mesh import eventually
+from tests.support.planning import host
+
+
+def test_the_list_shows_what_a_host_holds_beside_the_inventory_and_no_secret(mesh, monkeypatch):
+    spark = mesh["spark"]
+    held = {"guest": {"key": "s3cret-1", "lanes": ["cortex"], "concurrent": 2}, "leaver": "s3cret-2", "ci": "s3cret-3"}
+    monkeypatch.setitem(spark.vars, "lobes_client_keys", held)
+    mesh.render()
+    eventually(lambda: spark.chat("cortex", headers={"Authorization": "Bearer s3cret-1"}).status == 200)
+    inventory = yaml.safe_load(mesh.inventory.read_text())
+    wanted = {"guest": held["guest"] | {"concurrent": 3}, "ci": "s3cret-4", "new": None}
+    inventory["lobes"]["hosts"]["spark"]["lobes_client_keys"] = wanted
+    mesh.inventory.write_text(yaml.safe_dump(inventory))
+
+    rows = {row["name"]: row for row in lobesctl("keys", "list", "-i", mesh.inventory, "-l", "spark", "--json").json}
+    assert {name: row["planned"] for name, row in rows.items()} == {
+        "host": "same",
+        "guest": "other_limits",
+        "leaver": "absent",
+        "ci": "other_key",
+        "new": "undeployed",
+    }
+    assert rows["guest"]["limits"] == {"lanes": ["cortex"], "concurrent": 2}
+    assert rows["guest"]["last_used"] and rows["ci"]["last_used"] is None
+    shown = lobesctl("keys", "list", "-i", mesh.inventory)
+    assert ["leaver", "spark", "-", "-", "revokes", "it"] in shown.rows
+    assert "s3cret" not in shown.stdout + shown.stderr and "key-of" not in shown.stdout
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    (path := tmp_path / "hosts.yml").write_text(yaml.safe_dump({"lobes": {"hosts": {"a": host(), "b": host(port=2)}}}))
+    return path
+
+
+def test_a_key_that_was_never_deployed_comes_with_a_warning(fresh):
+    assert "no key yet" in lobesctl("monitoring", "-i", fresh, "--out", fresh.parent / "out", status=1).stderr
+    for words in (("render", "--out", fresh.parent / "out"), ("keys", "show")):
+        done = lobesctl(*words, "-i", fresh)
+        assert "never deployed" in done.stderr and "keys pull" in done.stderr
+        assert "no host runs" not in done.stderr
+    assert done.stdout.startswith("lobes-")
+
+
+def test_a_host_of_the_first_release_that_left_is_named_and_one_that_was_only_rendered_is_not(fresh):
+    (store := fresh.parent / ".secrets/keys.json").parent.mkdir()
+    store.write_text('{"version": 1, "hosts": {"a": ["one"], "sold": ["two"]}, "clients": {"default": ["three"]}}')
+    lobesctl("render", "--out", fresh.parent / "out", "-i", fresh)
+    fresh.write_text(yaml.safe_dump({"lobes": {"hosts": {"a": host()}}}))
+    warnings = lobesctl("plan", "--json", "-i", fresh).json["warnings"]
+    assert [each.split()[0] for each in warnings if "has left" in each] == ["sold"]
+    assert "Did you mean 'sold'?" in lobesctl("retire", "solt", "-i", fresh, status=1).stderr
