@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import rig, rivals
 
-BASELINE, MAX_RSS_MB, TOKENS = "vllm-router", 90, 50
+BASELINE, MAX_RSS_MB, TOKENS = "vllm-router", 70, 50
 P50, P99, RSS = "Added p50 (ms)", "Added p99 (ms)", "Peak RSS (MB)"
 Figures = dict[str, dict[str, list[float]]]  # by proxy and column, one value a turn
 
@@ -35,11 +35,11 @@ class Work:
     turns: int = 1  # a round. A shared machine changes speed within seconds, so short work needs many.
 
 
-SMALL = Work(rig.history(1000, max_tokens=1), 4000, 32, 2.5, turns=2)
+SMALL = Work(rig.history(1000, max_tokens=1), 4000, 32, 1.2, turns=2)
 WORKS = {
     "1 KB request (µs)": SMALL,
-    "500 KB history (µs)": Work(rig.history(500_000, max_tokens=1), 400, 8, 0.7, turns=8),
-    "Streamed token (µs)": Work(rig.history(1000, stream=True), 400, 200, 1.7, TOKENS, b"[DONE]"),
+    "500 KB history (µs)": Work(rig.history(500_000, max_tokens=1), 400, 8, 0.6, turns=8),
+    "Streamed token (µs)": Work(rig.history(1000, stream=True), 400, 200, 1.0, TOKENS, b"[DONE]"),
 }
 
 
@@ -97,6 +97,7 @@ def main() -> None:
         # Tokens are paced so that each crosses a proxy alone, as a real one does. A reply of one token is instant.
         engine = stack.enter_context(rig.engine(folder, "--tokens", TOKENS, "--tps", 25))
         proxies = {"lobes": stack.enter_context(rig.gateway(folder, rig.box(engine)))}
+        proxies["bare aiohttp"] = stack.enter_context(rivals.bare(folder, engine))
         proxies |= {name: stack.enter_context(proxy) for name, proxy in rivals.installed(folder, engine)}
         if BASELINE not in proxies:
             sys.exit(f"The limits are ratios to {BASELINE}. `make bench` installs it.")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -43,6 +44,11 @@ def installed(folder: Path, engine: Server) -> Iterator[tuple[str, AbstractConte
             yield name, start(folder, engine)
         else:
             print(f"{name} is not on PATH, so it is left out.")
+
+
+def bare(folder: Path, engine: Server) -> AbstractContextManager[Server]:
+    port = free_port()
+    return serving(port, [sys.executable, "-m", "benchmarks.bare", port, engine.url], folder / "bare.log")
 
 
 def vllm_router(folder: Path, engine: Server) -> AbstractContextManager[Server]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
-from aiohttp import WSCloseCode, web
+from aiohttp import HttpVersion11, WSCloseCode, web
 
 from gateway import telemetry
 from gateway.errors import ApiError
@@ -161,7 +161,8 @@ class Call:
 
     async def _prepare(self, response: web.StreamResponse) -> None:
         response.headers.update(self.headers)
-        if self.gateway.draining or self.request.content.exception():
+        # Only the connection's end ends a stream in HTTP/1.0, and aiohttp would keep it open if the caller asked.
+        if self.gateway.draining or self.request.content.exception() or self.request.version < HttpVersion11:
             response.force_close()
         await response.prepare(self.request)
 

@@ -3,7 +3,6 @@
 import asyncio
 import io
 from collections.abc import AsyncIterator
-from contextlib import nullcontext
 
 from aiohttp import HttpVersion11, web
 
@@ -15,7 +14,6 @@ from gateway.server.buffers import Buffers as Buffers
 
 MAX_UPLOAD = 1024 * MB
 MAX_REPLAY = 8 * MB
-NO_LIMIT = nullcontext()
 SILENCE = 60  # seconds for which a caller that stopped sending may keep its share
 
 
@@ -38,17 +36,19 @@ class Intake:
         return None if self._inflater else self._request.content_length
 
     async def whole(self) -> bytes:
-        if not self._request.content.is_eof():
+        content = self._request.content
+        if not content.is_eof():
             declared = self._request.content_length or 0
             self._check_size(declared)
             if not self._share.fits(declared):
                 raise self._share.refusal()
             self._invite()
+        elif not self._inflater:
+            self._hold(len(arrived := content.read_nowait()))
+            return arrived
         body = io.BytesIO()
         while chunk := await self._read():
-            self._check_size(self._size)
-            if not self._share.hold(self._size):
-                raise self._share.refusal()
+            self._hold(self._size)
             body.write(chunk)
         return body.getvalue()
 
@@ -92,12 +92,12 @@ class Intake:
         return chunk
 
     async def _receive(self) -> bytes:
-        content, chunk = self._request.content, b""
+        content = self._request.content
         try:
-            while not chunk and not content.at_eof():
-                # A timer is costly, and a body that has all arrived needs none. `readany` would copy the bytes.
-                async with NO_LIMIT if content.is_eof() else asyncio.timeout(SILENCE):
-                    chunk, _ = await content.readchunk()
+            # A timer is costly, and what has arrived needs none.
+            if not (chunk := content.read_nowait()) and not content.is_eof():
+                async with asyncio.timeout(SILENCE):
+                    chunk = await content.readany()
         except TimeoutError:
             raise ApiError(408, "request_timeout", f"The body stopped for {SILENCE} s. Send it again.") from None
         except Exception as fault:
@@ -105,6 +105,11 @@ class Intake:
                 raise
             raise bad_request("The body's chunks are not valid HTTP.") from None
         return chunk
+
+    def _hold(self, size: int) -> None:
+        self._check_size(size)
+        if not self._share.hold(size):
+            raise self._share.refusal()
 
     def _check_size(self, size: int) -> None:
         settings = self._settings

@@ -31,6 +31,11 @@ class EventStream:
             await self._prepare(self.response)
         return self.response
 
+    def outlet(self) -> asyncio.WriteTransport | None:
+        """The caller's connection, if events can be written to it as HTTP chunks. HTTP/1.0 has none."""
+        assert self.response is not None
+        return self._request.transport if self.response.headers.get("Transfer-Encoding") == "chunked" else None
+
     async def end(self, last: bytes) -> web.StreamResponse:
         assert self.response is not None
         self.stop()

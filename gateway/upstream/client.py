@@ -70,7 +70,7 @@ class Client:
         connection = kept or await pool.dial(limits.connect_timeout)
         reply, sent = _send(connection, (head, *pieces), limits), time.monotonic()
         try:
-            return await _answered(reply)
+            return await reply.head()
         except Dropped:
             if not kept or reply.begun or time.monotonic() - sent > CROSSING:
                 raise
@@ -78,7 +78,7 @@ class Client:
             connection = await pool.dial(limits.connect_timeout)
         except Unreachable:
             raise Dropped from None
-        return await _answered(_send(connection, (head, *pieces), limits))
+        return await _send(connection, (head, *pieces), limits).head()
 
     async def upload(
         self,
@@ -93,7 +93,7 @@ class Client:
         connection = await pool.dial(limits.connect_timeout)
         reply = _send(connection, (head,), limits)
         reply.upload = asyncio.create_task(_upload(connection, reply, chunks, chunked=length is None))
-        return await _answered(reply)
+        return await reply.head()
 
     async def websocket(
         self, url: str, headers: Mapping[str, str], max_message: int, limits: GatewaySettings
@@ -146,15 +146,6 @@ def _send(connection: Connection, pieces: Pieces, limits: GatewaySettings) -> Re
         raise Dropped
     connection.transport.writelines(pieces)
     return Reply(connection, limits.read_timeout)
-
-
-async def _answered(reply: Reply) -> Reply:
-    try:
-        await reply.head()
-    except BaseException:
-        reply.release()
-        raise
-    return reply
 
 
 async def _upload(connection: Connection, reply: Reply, chunks: AsyncIterator[bytes], *, chunked: bool) -> None:

@@ -1,5 +1,6 @@
 """Passing the reply of a lane or peer on to the caller."""
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from gateway.routing.attempts import AttemptFailed, judge, timed_out, who
 from gateway.routing.resolve import TWINS
 from gateway.server.buffers import MB
 from gateway.server.call import Call
+from gateway.server.stream import EventStream
 from gateway.upstream import headers
 from gateway.upstream.client import FAULTS, describe, is_silence
 from gateway.upstream.events import ERROR_EVENT, Ending, Framer, late_refusal, only_comments
@@ -22,6 +24,7 @@ from gateway.upstream.watch import OPENING
 
 MAX_EVENT = 64 * MB
 MAX_HELD = 16 * MB  # of a reply that states no length, so that it can be given one
+FIELD_STARTS = b"de"  # of `data` and `event`
 
 
 def request_headers(call: Call, target: Target) -> CIMultiDict[str]:
@@ -51,6 +54,8 @@ async def relay(
         returned = reply_headers(reply.status, reply.headers, added)
         if reply.status == 200 and reply.headers.get("Content-Type", "").startswith("text/event-stream"):
             return await _events(call, target, reply, returned, committed)
+        if (body := reply.arrived()) is not None:
+            return _counted(call, target, reply, returned, body)
         return await _body(call, target, reply, returned, committed)
     finally:
         reply.release()
@@ -73,6 +78,12 @@ def whole(call: Call, target: Target, status: int, returned: Mapping[str, str], 
     return response
 
 
+def _counted(call: Call, target: Target, reply: Reply, returned: Mapping[str, str], body: bytes) -> web.Response:
+    if call.meter and reply.status < 300:
+        call.meter.whole(reply.headers, body)
+    return whole(call, target, reply.status, returned, body)
+
+
 async def _body(
     call: Call, target: Target, reply: Reply, returned: CIMultiDict[str], committed: Callable[[], None]
 ) -> web.StreamResponse:
@@ -93,10 +104,7 @@ async def _body(
             break
     # A caller that has had the 200 of a stream will get an error event in any case.
     if not chunk or call.streaming:
-        body = b"".join(chunks)
-        if meter:
-            meter.whole(reply.headers, body)
-        return whole(call, target, reply.status, returned, body)
+        return _counted(call, target, reply, returned, b"".join(chunks))
     judge(call, target, reply.status, chunks[0])
     response = web.StreamResponse(status=reply.status, headers=returned)
     response.content_length = length
@@ -172,6 +180,8 @@ async def _events(
                 committed()
                 if meter:
                     meter.begin(reply.headers)
+                if not ending and (outlet := stream.outlet()):
+                    reply.shortcut = _shortcut(call, stream, framer, outlet)
             # An engine sends its 200 before it has run anything, so this is how it fails every stream.
             if call.heard <= OPENING and ERROR_EVENT.search(events):
                 call.outcome = "server_error"
@@ -182,6 +192,31 @@ async def _events(
                 continue
             await response.write(events)
         stream.written_at = time.monotonic()
+
+
+def _shortcut(
+    call: Call, stream: EventStream, framer: Framer, outlet: asyncio.WriteTransport
+) -> Callable[[bytes], bool]:
+    """What `_events` does with whole events in the middle of a stream, for a caller that keeps up.
+
+    Waking the request's task for each token would cost as much as all the rest.
+    """
+    meter = call.meter
+
+    def take(events: bytes) -> bool:
+        if framer.pending or events[0] not in FIELD_STARTS or events[-2:] != b"\n\n":
+            return False
+        if outlet.is_closing() or outlet.get_write_buffer_size():
+            return False
+        if call.heard < OPENING and ERROR_EVENT.search(events):
+            return False
+        call.heard += 1
+        if passed := meter.events(events) if meter else events:
+            outlet.write(b"%x\r\n%b\r\n" % (len(passed), passed))
+            stream.written_at = time.monotonic()
+        return True
+
+    return take
 
 
 def _broken(call: Call, target: Target, fault: BaseException) -> ApiError:

@@ -1,7 +1,7 @@
 """The HTTP/1.1 reply of a lane or peer, read as it arrives."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 import httptools
 from multidict import CIMultiDict
@@ -32,6 +32,8 @@ class Reply:
         self.framed = True  # False if only the end of the connection marks the end of the body
         self.begun = False
         self.upload: asyncio.Task[None] | None = None  # which may still be sending the request
+        # Offered each piece that arrives while the reader waits. If it takes the piece, the reader sleeps on.
+        self.shortcut: Callable[[bytes], bool] | None = None
 
         self._connection, self._read_timeout = connection, read_timeout
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -49,9 +51,21 @@ class Reply:
         """Count the silence from now."""
         self._deadline = self._connection.loop.time() + self._read_timeout
 
-    async def head(self) -> None:
-        while not self.status:
-            await self._news()
+    async def head(self) -> "Reply":
+        try:
+            while not self.status:
+                await self._news()
+        except BaseException:
+            self.release()
+            raise
+        return self
+
+    def arrived(self) -> bytes | None:
+        """The whole body, if it is short and came with the head, as most do."""
+        if not self._ended or self._inflater or self._unread > MAX_UNREAD:
+            return None
+        body, self._chunks, self._unread = b"".join(self._chunks), [], 0
+        return body
 
     def read_some(self, *, renew: bool = True) -> Awaitable[bytes]:
         """The next piece of the body, or an empty one at its end."""
@@ -71,7 +85,7 @@ class Reply:
         connection, transport = self._connection, self._connection.transport
         if connection.receiver is not self:
             return
-        connection.receiver = self._parser = None
+        connection.receiver = self._parser = self.shortcut = None
         still_sending = (self.upload and self.upload.cancel()) or transport.get_write_buffer_size()
         if self._reusable and not (still_sending or self._fault or self._unread):
             connection.pool.keep(connection)
@@ -124,6 +138,12 @@ class Reply:
             self._connection.transport.abort()
         elif self._unread > MAX_UNREAD:
             self._connection.transport.pause_reading()
+        elif self.shortcut and self._chunks and not (self._ended or self._inflater):
+            waiter = self._waiter
+            if waiter and not waiter.done() and self.shortcut(b"".join(self._chunks)):
+                self._chunks, self._unread = [], 0
+                self.renew()
+                return
         self._wake()
 
     def closed(self, cleanly: bool) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientSession, HttpVersion, web
 
 from tests.support.fake_engine import STREAM
 from tests.support.mesh import CHAT, chat_body, eventually
@@ -33,6 +33,36 @@ def test_each_event_is_passed_on_as_soon_as_it_is_whole(door, lane):
 def test_a_stream_that_ends_well_arrives_whole(door, lane, sent):
     lane.streams(sent)
     assert door.post(CHAT, ASK).body == sent
+
+
+@pytest.mark.parametrize("version", ["1.1", "1.0"])
+def test_a_stream_under_way_keeps_its_order_and_is_counted_however_its_events_are_cut(door, lane, version):
+    tokens = [b'data: {"choices":[{"delta":{"content":"%d"}}]}\n\n' % number for number in range(12)]
+    pieces = [*tokens[:6], b": ping\n\n", tokens[6][:20], tokens[6][20:] + tokens[7], *tokens[8:]]
+    pieces += [b"event: x\n", FIRST, DONE]
+
+    async def paced(request, answer):
+        reply = web.StreamResponse(headers=STREAM)
+        await reply.prepare(request)
+        for piece in pieces:
+            await reply.write(piece)
+            await asyncio.sleep(0.02)
+        return reply
+
+    async def read():
+        headers = {"Authorization": f"Bearer {door.key}"}
+        async with (
+            ClientSession(version=HttpVersion(*map(int, version.split("."))), headers=headers) as session,
+            session.post(door.origin + CHAT, json=ASK) as reply,
+        ):
+            return await reply.read()
+
+    def counted():
+        return sum(row["output_tokens"] for row in door.get("/usage").json["data"])
+
+    lane.script, before = paced, counted()
+    assert asyncio.run(read()) == b"".join(pieces)
+    eventually(lambda: counted() - before == len(tokens))
 
 
 def test_when_a_lane_dies_a_half_sent_event_gives_way_to_an_error(door, lane):
@@ -80,8 +110,9 @@ def test_there_is_no_cap_on_concurrent_requests(door, lane):
             assert caller.getresponse().status == 200
 
 
-def test_a_reader_that_stalls_holds_the_lane_back(door, lane):
-    sent, event = [0], b"data: " + b"x" * 2**16 + b"\n\n"
+@pytest.mark.parametrize("size", [2**12, 2**16])
+def test_a_reader_that_stalls_holds_the_lane_back(door, lane, size):
+    sent, event = [0], b"data: " + b"x" * size + b"\n\n"
 
     async def flood(request, answer):
         reply = web.StreamResponse(headers=STREAM)
