@@ -16,7 +16,7 @@ from agent.runtimes.native import Native
 from lobesctl.fleet import Fleet
 from lobesctl.inventory import Inventory
 from lobesctl.playbook_inputs import render_folders
-from tests.support import fake_engine
+from tests.support import fake_engine, needs
 from tests.support.box import lend_environments, script
 from tests.support.mesh import Host, Mesh, eventually, free_port
 
@@ -63,12 +63,12 @@ def sshd(tmp_path_factory):
     """A real SSH server on loopback, which admits this user with one key."""
     folder, port = tmp_path_factory.mktemp("sshd"), free_port()
     for name in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+        subprocess.run([needs.program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
     options = {"ListenAddress": f"127.0.0.1:{port}", "AuthorizedKeysFile": folder / "user.pub", "StrictModes": "no"}
     options |= {"PidFile": "none", "HostKey": folder / "host"}
-    command = ["/usr/sbin/sshd", "-D", "-f", os.devnull, *(f"-o{name}={value}" for name, value in options.items())]
+    command = [needs.program("sshd"), "-D", "-f", os.devnull, *(f"-o{name}={value}" for name, value in options.items())]
     with subprocess.Popen(command) as server:
         try:
             eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)

@@ -12,6 +12,7 @@ import yaml
 
 from contract.catalog import GatewaySettings
 from gateway.server.app import ROUTES
+from tests.support import needs
 
 ROOT = Path(__file__).parents[2]
 API, GATEWAY = ((ROOT / "docs" / name).read_text() for name in ("api.md", "gateway.md"))
@@ -33,6 +34,8 @@ def test_every_example_is_run():
 
 @pytest.mark.parametrize(("title", "language", "code"), EXAMPLES, ids=[title for title, _, _ in EXAMPLES])
 def test_an_example_prints_its_answer(mesh, title, language, code):
+    if language == "sh":
+        needs.program("curl")
     env = os.environ | {"LOBES_URL": mesh["front"].origin, "LOBES_API_KEY": mesh["front"].key}
     done = subprocess.run(
         ["sh" if language == "sh" else sys.executable, "-c", code], env=env, capture_output=True, text=True

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from lobesctl.project import ROOT
+from tests.support import needs
 from tests.support.commands import environment
 
 pytestmark = pytest.mark.models
@@ -26,6 +27,7 @@ def test_the_make_targets_lead_to_the_demo_and_these_tests():
 
 
 def test_the_demo_answers_the_requests(demo):
+    needs.program("curl")
     printed = shell(BLOCKS[1].replace("http://127.0.0.1:8000", demo.url))
     assert '"choices"' in printed
     assert "reranker" in printed

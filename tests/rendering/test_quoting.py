@@ -14,6 +14,7 @@ from contract.keys import Keys
 from lobesctl.project import ROOT
 from lobesctl.rendering.release import render_release, secret_files
 from lobesctl.rendering.write import write_folder
+from tests.support import needs
 from tests.support.compose import compose_config
 from tests.support.mesh import eventually
 from tests.support.planning import planned
@@ -89,6 +90,6 @@ def test_through_systemd(tmp_path_factory, name):
     environment.filters["to_json"] = json.dumps
     plan = {"dir": folder, "python": sys.executable, "user": "root", "runtime": "native"}
     (units / "lobes.service").write_text(environment.get_template("lobes.service.j2").render(plan=plan))
-    command = ["systemd-analyze", "verify", "--man=no", units / "lobes.service"]
+    command = [needs.program("systemd-analyze"), "verify", "--man=no", units / "lobes.service"]
     dump = subprocess.run(command, env={"SYSTEMD_LOG_LEVEL": "debug"}, capture_output=True, text=True, check=True)
     assert f"\tWorkingDirectory: {folder}\n" in dump.stdout

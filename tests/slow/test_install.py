@@ -1,6 +1,5 @@
 """lobes as a stranger gets it: in a clean environment outside the checkout, with only its two scripts on PATH."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -50,7 +49,7 @@ def from_a_wheel(folder):
 
 def from_git(folder):
     if not (python := shutil.which("python3.13")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs python3.13 on PATH")
+        pytest.skip("needs python3.13 on PATH: micromamba install python=3.13")
     return Installed(folder, python, f"git+file://{ROOT}")
 
 
@@ -97,11 +96,13 @@ def test_both_installs_hold_the_same_files(wheel, git):
 
 
 @pytest.mark.models
-def test_the_demo_works_from_the_wheel(wheel):
-    options = ["-e", f"lobes_dir={wheel.folder}/demo", "-e", f"lobes_port={free_port()}"]
+@pytest.mark.parametrize("how", ["wheel", "git"])
+def test_the_demo_works_outside_the_checkout(request, how):
+    installed = request.getfixturevalue(how)
+    options = ["-e", f"lobes_dir={installed.folder.parent}/demo", "-e", f"lobes_port={free_port()}"]
     options += ["-e", "lobes_shape=single-model", "-e", "lobes_audio=false"]
     try:
-        assert "Paris" in wheel.lobesctl("demo", *options)
+        assert "Paris" in installed.lobesctl("demo", *options)
     finally:
-        wheel.lobesctl("demo", "--down", *options)
-    assert wheel.listing() == wheel.files
+        installed.lobesctl("demo", "--down", *options)
+    assert installed.listing() == installed.files

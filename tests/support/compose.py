@@ -1,7 +1,6 @@
 """Real Compose v2, asked what it makes of a rendered folder."""
 
 import json
-import os
 import shutil
 import subprocess
 from functools import cache
@@ -16,8 +15,7 @@ def _command():
             version = subprocess.run([*command, "version", "--short"], capture_output=True, text=True)
             if version.returncode == 0 and not version.stdout.startswith("1."):
                 return command
-    reason = "needs Docker Compose v2, as `docker compose` or `docker-compose`"
-    return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    return pytest.skip("needs Compose v2: sudo apt install docker-compose-v2, or micromamba install docker-compose")
 
 
 def compose_config(folder):

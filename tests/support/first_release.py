@@ -2,14 +2,18 @@
 
 import subprocess
 
+import pytest
+
 from lobesctl.project import ROOT
+from tests.support import needs
 
 COMMIT = "bf5ce72"
 
 
 def unpack(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"this test needs the commit {COMMIT}: run `git fetch --unshallow`"
+    archive = subprocess.run([needs.program("git"), "archive", COMMIT], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs the commit {COMMIT}: git fetch --unshallow")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     return folder

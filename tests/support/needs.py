@@ -1,0 +1,16 @@
+"""What a test needs of this machine. Without it the test is skipped, which in CI is a failure."""
+
+import os
+import shutil
+
+import pytest
+
+PACKAGES = {"ssh": "openssh-client", "ssh-keygen": "openssh-client", "sshd": "openssh-server"}
+PACKAGES |= {"systemd-analyze": "systemd"}
+
+
+def program(*names):
+    """The path of the first that is installed."""
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    return found or pytest.skip(f"needs {names[0]}: sudo apt install {PACKAGES.get(names[0], names[0])}")
