@@ -42,6 +42,7 @@ class Gauges:
     running: str
     waiting: str
     cache: str | None = None  # from 0 to 1
+    output: str | None = None  # a counter of tokens
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -101,6 +102,7 @@ class KnownModel:
 
     id: str
     task: Task
+    shown: bool = True  # a host without a GPU does not present the models of those that have one
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -139,6 +141,8 @@ class Catalog:
     lanes: dict[str, Lane]  # one that fills a role has the role's name
     routes: dict[str, Route]  # only what some peer serves, whether or not this host does too
     resting: dict[str, Route] = field(default_factory=dict)  # what only peers that are in maintenance serve
+    gateways: dict[str, str] = field(default_factory=dict)  # the origin of each peer that runs no lane
+    in_maintenance: dict[str, str] = field(default_factory=dict)  # and of each that is, whatever it runs
     switched_off: tuple[str, ...]  # roles of the shape that the inventory leaves unloaded
     names: dict[str, str]  # every lower-case role, backend and tier name, to its lane
     tiers: tuple[Tier, ...]  # low to high

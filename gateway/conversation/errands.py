@@ -13,6 +13,7 @@ from yarl import URL
 from gateway.conversation.protocol import Json, Settings
 from gateway.errors import ApiError, error_of_reply
 from gateway.routing.resolve import generate_lane
+from gateway.server.access import socket_key
 from gateway.server.call import Call
 from gateway.upstream.client import FAULTS, describe
 from gateway.upstream.events import Framer
@@ -108,6 +109,8 @@ class Errands:
         call, given = self._call, self._call.request.headers
         host, port, *_ = call.connection.transport.get_extra_info("sockname")
         headers = {name: given[name] for name in CARRIED if name in given and given[name].isprintable()}
+        if (key := socket_key(call.request)) and key.isprintable():
+            headers.setdefault("X-Api-Key", key)
         headers |= {"Content-Type": "application/json", "X-Request-Id": call.id, SESSION: self.secret}
         url, limits = URL.build(scheme="http", host=host, port=port, path=path), call.config.settings
         pieces = (msgspec.json.encode(body),)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from contract.catalog import Catalog
+from contract.catalog import Catalog, Model, Role
+
+NO_MODEL = Model(id="", runtime="", context=0, quant="", mtp=False, tools=False, inputs=())
 
 
 class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -43,7 +45,7 @@ def capabilities(
 def _capability(catalog: Catalog, name: str, endpoint: str, faults: Mapping[str, str | None]) -> Capability:
     role, lane = catalog.roles[name], catalog.lanes.get(name)
     route = None if lane else catalog.routes.get(name)
-    model = lane.model if lane else route.peers[0].model if route else role.default
+    model = lane.model if lane else route.peers[0].model if route else _usual(catalog, role)
     proxied = route is not None and route.proxy
     return Capability(
         role=name,
@@ -64,3 +66,7 @@ def _capability(catalog: Catalog, name: str, endpoint: str, faults: Mapping[str,
         proxied=proxied,
         reason=faults.get(name),
     )
+
+
+def _usual(catalog: Catalog, role: Role) -> Model:
+    return NO_MODEL if any(each.id == role.default.id and not each.shown for each in catalog.models) else role.default

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from datetime import date
-from functools import cache
-from pathlib import Path
 
 from aiohttp import web
 from msgspec import Struct
@@ -26,17 +24,6 @@ from gateway.upstream.peers import PROBE_HEADER
 from gateway.usage.database import Unusable
 from gateway.usage.rows import Report
 
-PAGE = Path(__file__).parent.with_name("page")
-PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-PAGE_FILES = {f"/page/{file.name}": file for file in PAGE.iterdir() if file.suffix in PAGE_TYPES}
-PAGE_FILES["/"] = PAGE / "index.html"
-PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",
-}
 MAX_REASONS = 3  # of a role's replicas
 REFERRAL: Verdict = ("unprobed", "A referral: this gateway holds no key for it, and does not probe it.")
 
@@ -72,14 +59,9 @@ async def usage(call: Call) -> web.Response:
 async def metrics(call: Call) -> web.Response:
     if call.caller.limits and not call.caller.limits.metrics_only:
         raise ApiError(403, "route_not_allowed", "The metrics tell of every key. GET /usage tells of this one.")
-    gauges = Gauges(await _status(call, lambda lane: True))
+    gauges = Gauges(await status_of(call, lambda lane: True))
     body = generate_latest(call.gateway.metrics) + generate_latest(gauges)
     return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
-
-
-async def page(call: Call) -> web.Response:
-    file = PAGE_FILES[call.request.path]
-    return web.Response(body=_read(file), content_type=PAGE_TYPES[file.suffix], charset="utf-8", headers=PAGE_HEADERS)
 
 
 async def capabilities(call: Call) -> web.Response:
@@ -110,16 +92,16 @@ async def supported(call: Call) -> web.Response:
     data = [
         {"id": known.id, "task": known.task, "loaded": known.id in loaded, "default": known.id == default}
         for known in table.catalog.models
-        if call.caller.lanes is None or known.id in own
+        if known.shown and (call.caller.lanes is None or known.id in own)
     ]
     return json_reply({"object": "lobes.supported_models", "default_model": default, "data": data})
 
 
 async def status(call: Call) -> web.Response:
-    return json_reply(await _status(call, call.caller.may_use))
+    return json_reply(await status_of(call, call.caller.may_use))
 
 
-async def _status(call: Call, shown: Callable[[str], bool]) -> Status:
+async def status_of(call: Call, shown: Callable[[str], bool]) -> Status:
     gateway = call.gateway
     in_flight = await gateway.in_flight()
     config = gateway.folder.config  # the one that the monitor follows, even if it changed during that wait
@@ -135,15 +117,11 @@ async def _status(call: Call, shown: Callable[[str], bool]) -> Status:
         peers=tuple(link for link in links if shown(link.role)),
         pressure=gateway.monitor.pressure(config.settings),
         config=ConfigState(files=config.digests, error=gateway.folder.error),
+        memory=gateway.monitor.memory,
         token_id_keys=tuple(
             sorted(gateway.token_id_keys & {call.key} if call.caller.limits else gateway.token_id_keys)
         ),
     )
-
-
-@cache
-def _read(file: Path) -> bytes:
-    return file.read_bytes()
 
 
 def _ready_here(call: Call, destination: Destination) -> bool:
@@ -222,6 +200,7 @@ def _backends(config: Config, gateway: Gateway, in_flight: dict[str, int]) -> It
             on_demand=lane.on_demand is not None,
             crowded=known.crowded,
             waiting=gateway.wants.of(name).waiters,
+            tokens_per_second=known.tokens_per_second if known.metrics and lane.task == "generate" else None,
             idle_seconds=used_at and round(now - used_at, 3),
         )
 

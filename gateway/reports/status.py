@@ -44,6 +44,7 @@ class Backend(Struct, frozen=True, kw_only=True):
     on_demand: bool = False
     crowded: bool = False  # it is asleep, and cannot wake unless another lane stops
     waiting: int = 0  # requests that are held until it is awake
+    tokens_per_second: float | None = None  # of output, between the last two probes, if the engine counts it
     idle_seconds: float | None = None  # since an on-demand lane's last request to this gateway ended
 
     @property
@@ -77,6 +78,13 @@ class Pressure(Struct, frozen=True, kw_only=True):
     iowait_percent: float
 
 
+class Memory(Struct, frozen=True, kw_only=True):
+    """The system's, which a GPU with memory of its own is not part of."""
+
+    total_gib: float
+    used_gib: float
+
+
 class ConfigState(Struct, frozen=True, kw_only=True):
     files: dict[str, str]  # the SHA-256 of each as loaded
     error: str | None  # why the last change was refused
@@ -92,4 +100,5 @@ class Status(Struct, frozen=True, kw_only=True):
     peers: tuple[PeerLink, ...]
     pressure: Pressure
     config: ConfigState
+    memory: Memory | None = None
     token_id_keys: tuple[str, ...] = ()  # the names of those that have sent token ids to be embedded

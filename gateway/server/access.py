@@ -5,7 +5,7 @@ import socket
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
 
@@ -16,6 +16,7 @@ from gateway.errors import ApiError
 from gateway.usage.callers import ANYONE, Caller
 
 HOST = re.compile(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:\d{1,5})?", re.ASCII)
+KEY_PROTOCOL = "openai-insecure-api-key."
 EXPOSED = "Retry-After, X-Request-Id, X-Lobes-Tier, X-Lobes-Tier-Reason, X-Lobes-Proxied-By, " + ", ".join(
     f"x-ratelimit-{figure}-{unit}" for figure in ("limit", "remaining", "reset") for unit in ("requests", "tokens")
 )
@@ -32,10 +33,16 @@ def authenticate(request: web.BaseRequest, config: Config) -> Caller:
         return ANYONE
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     caller = config.callers.get(token.strip()) if scheme.lower() == "bearer" else None
-    if caller := caller or config.callers.get(request.headers.get("X-Api-Key", "")):
+    if caller := caller or config.callers.get(request.headers.get("X-Api-Key", "") or socket_key(request)):
         return caller
     message = "Send this gateway's key as `Authorization: Bearer KEY` or `x-api-key`. `lobesctl keys show` prints it."
     raise ApiError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
+
+
+def socket_key(request: web.BaseRequest) -> str:
+    """A browser can give a WebSocket no header, so OpenAI's clients name the key as a subprotocol."""
+    offered = (each.strip() for each in request.headers.get("Sec-WebSocket-Protocol", "").split(","))
+    return next((unquote(each.removeprefix(KEY_PROTOCOL)) for each in offered if each.startswith(KEY_PROTOCOL)), "")
 
 
 def is_admitted(request: web.BaseRequest, config: Config) -> bool:

@@ -9,6 +9,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from gateway.errors import ApiError, error_of_reply
+from gateway.reports import page
 from gateway.reports import routes as reports
 from gateway.routing import inference, stored, tokens
 from gateway.routing.realtime import realtime
@@ -51,7 +52,10 @@ ROUTES = {
     "/usage": Endpoint("GET", reports.usage),
     "/health": Endpoint("GET", reports.health, keyed=False),
     "/capabilities": Endpoint("GET", reports.capabilities, keyed=False),
-    **dict.fromkeys(reports.PAGE_FILES, Endpoint("GET", reports.page, keyed=False)),
+    **dict.fromkeys(page.FILES, Endpoint("GET", page.file, keyed=False)),
+    "/page/hello.wav": Endpoint("GET", page.recording, keyed=False),
+    "/page/mesh.json": Endpoint("GET", page.mesh),
+    "/page/usage.json": Endpoint("GET", page.usage),
 }
 PATTERNS = {
     re.compile(r"/v1/models/.*", re.DOTALL): Endpoint("GET", reports.model),

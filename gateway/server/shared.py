@@ -7,6 +7,7 @@ from gateway import telemetry
 from gateway.config.folder import Folder
 from gateway.server.buffers import Buffers
 from gateway.server.handover import Predecessor
+from gateway.upstream.census import Census
 from gateway.upstream.client import Client
 from gateway.upstream.health import Monitor
 from gateway.upstream.probes import Probes
@@ -24,6 +25,7 @@ class Gateway:
         self.client, self.monitor, self.buffers = Client(), Monitor(), Buffers()
         self.metrics = telemetry.Metrics()
         self.probes = Probes(self.client, self.monitor)
+        self.census = Census(self.client)
         self.wants = Wants(folder.path, self.refresh)
         self.ledger = Ledger(folder.path.parent / USAGE)
         self.allowances: defaultdict[str, Allowance] = defaultdict(Allowance)  # by the name of a limited key

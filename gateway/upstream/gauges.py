@@ -21,6 +21,11 @@ def engine_metrics(text: bytes, choices: Iterable[Gauges]) -> EngineMetrics | No
     return None
 
 
+def output_tokens(text: bytes, choices: Iterable[Gauges]) -> float | None:
+    counts = [value for gauges in choices if gauges.output for value in _values(text, re.escape(gauges.output))]
+    return sum(counts) if counts else None
+
+
 def work_done(text: bytes, choices: Iterable[Gauges]) -> tuple[float, ...] | None:
     """Figures that move while an engine works, or None if it has none.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from contract.catalog import GatewaySettings
 from contract.state import Mark, State, Trouble
 from gateway.config.table import Table, Target
-from gateway.reports.status import WAKEABLE, EngineMetrics, Fault, Health, Pressure
+from gateway.reports.status import WAKEABLE, EngineMetrics, Fault, Health, Memory, Pressure
 from gateway.upstream.watch import Watch
 
 Verdict = tuple[Fault | None, str | None]  # of a link, with the reason
@@ -70,6 +70,14 @@ class LaneHealth(TargetHealth):
     lost_for_long: bool = False
     metrics: EngineMetrics | None = None
     starting: bool = False  # it has a candidate
+    tokens_per_second: float | None = None
+    _output: tuple[float, float] | None = None  # the engine's count of tokens, and when it was read
+
+    def count_output(self, tokens: float | None, now: float) -> None:
+        before, self._output = self._output, None if tokens is None else (tokens, now)
+        self.tokens_per_second = None
+        if before and tokens is not None and tokens >= before[0]:
+            self.tokens_per_second = round((tokens - before[0]) / (now - before[1]), 1)
 
     @property
     def present(self) -> bool:
@@ -169,6 +177,7 @@ class Monitor:
         self.in_flight: Counter[tuple[str | None, str]] = Counter()  # by peer and lane
         self.used_at: dict[str, float] = {}  # by on-demand lane: when its last request ended
         self.swap = self.iowait = 0.0
+        self.memory: Memory | None = None
 
     def of(self, target: Target) -> TargetHealth:
         return self._links[target.url, target.lane] if target.host else self._lanes[target.url, target.lane]

@@ -8,7 +8,7 @@ from contract.catalog import GatewaySettings
 from gateway.config.table import Target
 from gateway.telemetry import log
 from gateway.upstream.client import FAULTS, Client, describe
-from gateway.upstream.gauges import engine_metrics, work_done
+from gateway.upstream.gauges import engine_metrics, output_tokens, work_done
 from gateway.upstream.health import LaneHealth
 from gateway.upstream.refusals import cause_of
 from gateway.upstream.watch import Patience
@@ -46,6 +46,7 @@ async def _read_gauges(client: Client, known: LaneHealth, lane: Target, seconds:
             _, text = await client.get(lane.url + "/metrics", lane.headers, seconds)
     before, known.work = known.work, work_done(text, lane.gauges)
     known.metrics = engine_metrics(text, lane.gauges)
+    known.count_output(output_tokens(text, lane.gauges), time.monotonic())
     # An engine may leave /metrics unanswered during a long step, so figures that return show work too.
     if known.work and known.work != before:
         known.watch.worked(time.monotonic())

@@ -9,6 +9,7 @@ import psutil
 
 from gateway.config.folder import Config
 from gateway.config.table import Target
+from gateway.reports.status import Memory
 from gateway.telemetry import log
 from gateway.upstream.client import Client
 from gateway.upstream.health import Monitor
@@ -80,6 +81,9 @@ class Probes:
 
     async def _host(self) -> None:
         self._monitor.swap = psutil.swap_memory().percent
+        memory = psutil.virtual_memory()
+        total, used = (round(size / 2**30, 1) for size in (memory.total, memory.total - memory.available))
+        self._monitor.memory = Memory(total_gib=total, used_gib=used)
         times = psutil.cpu_times()
         elapsed = sum(times) - sum(self._cpu_times)
         # Over a moment, one slow read would look like a machine at a standstill.

@@ -12,7 +12,11 @@ shipped_engines:
     env:
       VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS: "0"  # the budgets assume it
     shares: {generate: 0.30, embed: 0.06, rerank: 0.06}
-    gauges: {running: "vllm:num_requests_running", waiting: "vllm:num_requests_waiting", cache: "vllm:kv_cache_usage_perc"}
+    gauges:
+      running: "vllm:num_requests_running"
+      waiting: "vllm:num_requests_waiting"
+      cache: "vllm:kv_cache_usage_perc"
+      output: "vllm:generation_tokens_total"
     reports:
       weights: ['Model loading took (\d+\.?\d*) (GiB)']
       cache:
@@ -89,7 +93,10 @@ shipped_engines:
     cache_variable: LLAMA_CACHE  # outranks any cache that an image names, and spares it a writable home
     shares: {generate: 0.20, embed: 0.03, rerank: 0.03}
     contexts: {generate: 8192, embed: 2048, rerank: 2048}
-    gauges: {running: "llamacpp:requests_processing", waiting: "llamacpp:requests_deferred"}
+    gauges:
+      running: "llamacpp:requests_processing"
+      waiting: "llamacpp:requests_deferred"
+      output: "llamacpp:tokens_predicted_total"
     reports:
       total: ['projected to use (\d+) (MiB) of (?:device|host) memory']  # it gives the parts only when it is verbose
     forces_tools: false  # with some chat templates it ignores `tool_choice`

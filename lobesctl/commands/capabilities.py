@@ -120,7 +120,8 @@ def _planned(host: HostPlan) -> Roles:
 
 def _known(host: HostPlan) -> ModelList:
     default = Table(host.catalog, Keys(), {}).default_id
-    data = [Listed(each.id, each.task, loaded=False, default=each.id == default) for each in host.catalog.models]
+    shown = (each for each in host.catalog.models if each.shown)
+    data = [Listed(each.id, each.task, loaded=False, default=each.id == default) for each in shown]
     return ModelList("lobes.supported_models", default, data)
 
 
@@ -130,7 +131,7 @@ def _say_offline(unanswered: Refusal) -> None:
 
 
 def _show(roles: Roles) -> None:
-    rows = [(name, role.model, role.context or None, _loaded(role), role.ready) for name, role in roles.items()]
+    rows = [(name, role.model or None, role.context or None, _loaded(role), role.ready) for name, role in roles.items()]
     say_table(("role", "model", "context", "loaded", "ready"), rows)
     places: dict[str, list[str]] = {}
     for name, role in roles.items():

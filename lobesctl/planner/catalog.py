@@ -1,6 +1,6 @@
 """What a host's gateway is told: its own lanes, and the peers for each role, lane and adapter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from contract.catalog import Catalog, GatewaySettings, KnownModel, Lane, OnDemand, Peer, Route, Tier
@@ -36,11 +36,24 @@ class CatalogPlanner:
             lanes={name: self._lane(lane, settings) for name, lane in host.lanes.items()},
             routes=working,
             resting={name: route for name, route in routes.items() if name not in working},
+            gateways={name: origin for name, origin in self.mesh.gateways.items() if name != host.name},
+            in_maintenance={name: origin for name, origin in self.mesh.resting.items() if name != host.name},
             switched_off=host.switched_off,
             names=registry.names,
             tiers=tuple(Tier(name=name, lane=lane) for name, lane in registry.tiers.items()),
-            models=tuple(KnownModel(id=name, task=entry.task) for name, entry in registry.models.items()),
+            models=self._models(working),
         )
+
+    def _models(self, routes: Mapping[str, Route]) -> tuple[KnownModel, ...]:
+        host, known = self.host, self.registry.models
+        own: Container[str | None] = known
+        if host.card.device == "cpu":
+            served = [
+                *(lane.served.id for lane in host.lanes.values()),
+                *(peer.model.id for route in routes.values() for peer in route.peers),
+            ]
+            own = {*served, *host.settings.models, *(budget.model for budget in host.card.lanes.values())}
+        return tuple(KnownModel(id=name, task=entry.task, shown=name in own) for name, entry in known.items())
 
     def _lane(self, lane: LanePlan, settings: GatewaySettings) -> Lane:
         if lane.head:

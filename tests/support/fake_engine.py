@@ -79,6 +79,7 @@ class Engine:
     healthy: bool = True
     broken: bool = False
     running: int = 0
+    speed: float = 0  # the tokens a second that it claims to write
     working: bool = False  # its count of tokens grows between any two readings
     stored: dict = field(default_factory=dict, repr=False)  # responses whose request said `store: true`
 
@@ -135,6 +136,7 @@ class Engine:
     async def metrics(self, request):
         figures = {"num_requests_running": self.running, "num_requests_waiting": 0, "kv_cache_usage_perc": 0.25}
         figures["prompt_tokens_total"] = time.monotonic_ns() if self.working else 0
+        figures["generation_tokens_total"] = time.monotonic() * self.speed if self.speed else 0
         labels = f'{{engine="0",model_name={json.dumps(self.name or "fake")}}}'
         return web.Response(text="".join(f"vllm:{name}{labels} {float(value)}\n" for name, value in figures.items()))
 

@@ -1,0 +1,187 @@
+"""What the page says of each lane, replica and host."""
+
+import re
+from dataclasses import replace
+
+from playwright.sync_api import expect
+
+from contract.catalog import OnDemand
+from contract.keys import Keys
+from contract.state import Trouble
+from tests.support.page import MARKUP
+
+GOOD, WAIT, BAD = "rgb(20, 115, 79)", "rgb(138, 90, 0)", "rgb(180, 35, 35)"
+
+
+def test_every_state_of_a_lane_shows_on_its_own_host_and_on_a_peer_with_the_next_step(mesh, page):
+    spark = mesh["spark"]
+    dozing = spark.instance("it's", on_demand=OnDemand(idle_timeout=60, hold_timeout=60))
+    marks = {"cortex": "draining", "senses": "verifying", "reranker": "stopped", "it's": "asleep"}
+    troubles = {"tts": Trouble(crashed=True, reason="it exited", restarts=2)}
+    spark.state(instances={"tts": spark.instance("tts"), "it's": dozing}, troubles=troubles, marks=marks)
+    spark["embedder"].engine.broken = True
+    spark.post("/v1/embeddings", {"input": "a"})
+    spark["stt"].stop()
+    told = {
+        "cortex": ("draining", "finishing its open requests", WAIT),
+        "senses": ("verifying", "It is starting", WAIT),
+        "reranker": ("stopped", "lobesctl up reranker --apply", None),
+        "embedder": ("failing", "told to fail", BAD),
+        "tts": ("crashed", "it exited. See `lobesctl logs tts`", BAD),
+        "stt": ("down", "See that server's own log", BAD),
+        "it's": ("asleep", "", GOOD),
+    }
+    for host in (spark, mesh["door"]):
+        page.visit(host)
+        for lane, (state, cause, colour) in told.items():
+            expect(page.role(lane, "state")).to_have_text(state)
+            expect(page.replica(lane, "spark", "cause")).to_contain_text(cause)
+            if colour:
+                expect(page.replica(lane, "spark", "health")).to_have_css("color", colour)
+        expect(page.replica("tts", "spark", "load")).to_have_text("2 restarts")
+        expect(page.host("spark", "lanes")).to_contain_text("embedder: failing")
+        expect(page["#summary"]).to_have_text("4 of 9 ready · 3 replicas down")
+
+
+def test_a_lane_that_loads_or_misses_its_probe_is_neither_ready_nor_down(mesh, page):
+    spark = mesh["spark"]
+    spark["embedder"].stop()
+    spark["reranker"].engine.healthy = False
+    lanes = spark.catalog.lanes | {
+        "embedder": replace(spark.catalog.lanes["embedder"], adopted=False, url="http://127.0.0.1:1")
+    }
+    spark.load(
+        "catalog.json",
+        replace(spark.catalog, lanes=lanes, settings=replace(spark.catalog.settings, connect_timeout=60)),
+    )
+    spark.state(instances={"reranker": spark.instance("reranker")})
+    page.visit(spark)
+    for lane, state in (("embedder", "loading"), ("reranker", "suspect")):
+        expect(page.role(lane, "state")).to_have_text(state)
+        expect(page.role(lane, "state")).to_have_css("color", WAIT)
+
+
+def test_a_role_is_ready_while_any_replica_is_and_each_is_shown(mesh, page):
+    page.visit(mesh["spark"])
+    expect(page["#summary"]).to_have_text("10 of 10 ready")
+    mesh["spark"]["bge"].stop()
+    expect(page.role("bge", "state")).to_have_text("1 of 2 ready")
+    expect(page.replica("bge", "spark", "cause")).to_have_css("color", BAD)
+    expect(page.replica("bge", "thor", "health")).to_have_text("ready")
+    mesh["thor"]["bge"].stop()
+    expect(page.role("bge", "state")).to_have_text("down")
+    for host in ("spark", "thor"):
+        mesh[host]["bge"].reset()
+    expect(page.role("bge", "state")).to_have_text("ready")
+    expect(page.replica("bge", "spark", "cause")).to_be_hidden()
+
+
+def test_a_peer_shows_its_memory_load_speed_and_pressure(mesh, page, monkeypatch):
+    worker = mesh["thor"]["worker"].engine
+    monkeypatch.setattr(worker, "running", 3)
+    worker.speed = 400
+    page.visit(mesh["spark"])
+    expect(page.replica("worker", "thor", "load")).to_have_text(re.compile(r"3 running · [34]\d\d tokens/s"))
+    expect(page.host("thor", "memory")).to_have_text(re.compile(r"[\d.]+ of [\d.]+ GiB of memory"))
+    monkeypatch.setitem(mesh["thor"].vars["lobes_gateway"], "swap_threshold", -1)
+    mesh.render()
+    expect(page.host("thor", "state")).to_have_text("under pressure")
+    expect(page.role("worker", "state")).to_have_text("shedding")
+    expect(page.replica("worker", "thor", "cause")).to_contain_text("lobesctl status --pressure")
+    expect(page.role("sorter", "state")).to_have_text("ready")
+
+
+def test_every_state_of_a_host_shows_with_the_next_step(mesh, page, monkeypatch):
+    spark, thor = mesh["spark"], mesh["thor"]
+
+    def shows(state, step):
+        expect(page.host("thor", "state")).to_have_text(state)
+        expect(page.host("thor", "why")).to_contain_text(step)
+
+    page.visit(spark)
+    expect(page.host("door", "why")).to_contain_text("has no key to ask for more")
+    thor.write("catalog.json", b"{")
+    shows("stale config", "deploy it again")
+    thor.write("catalog.json", replace(thor.catalog, host="other"))
+    shows("wrong address", "lobes_origin")
+    thor.write("keys.json", Keys(own=("another",)))
+    shows("wrong key", "lobesctl deploy --apply")
+    thor.stop()
+    shows("unreachable", "lobesctl doctor -l thor")
+    expect(page.replica("bge", "thor", "health")).to_have_text("unreachable")
+    expect(page["#summary"]).to_have_text("8 of 10 ready · 3 replicas down · 1 host needs attention")
+    monkeypatch.setitem(thor.vars, "lobes_maintenance", True)
+    mesh.render()
+    shows("maintenance", "lobes_maintenance")
+    expect(page.role("worker", "state")).to_have_text("maintenance")
+    expect(page["#summary"]).to_have_text("8 of 8 ready")
+
+
+def test_when_its_gateway_is_silent_nothing_reads_ready(mesh, page):
+    page.visit(mesh["spark"])
+    mesh["spark"].stop()
+    expect(page.tab.get_by_role("alert")).to_contain_text("lobesctl doctor")
+    assert set(page[".state, .health"].all_inner_texts()) == {"unknown"}
+    mesh.reset()
+    expect(page["#summary"]).to_have_text("10 of 10 ready")
+
+
+def test_referrals_and_roles_that_nobody_runs_are_not_presented_as_this_hosts(mesh, page):
+    page.visit(mesh["thor"])
+    expect(page.role("cortex", "state")).to_have_text("referral")
+    expect(page.replica("cortex", "spark", "health")).to_have_text("ready")
+    expect(page.role("cortex", "try")).to_be_hidden()
+    expect(page.role("muse", "state")).to_have_text("not hosted")
+    expect(page.role("muse", "model")).to_be_empty()
+
+
+def test_a_model_named_like_markup_is_shown_as_text(mesh, page):
+    for host in mesh:
+        page.visit(host)
+        expect(page.role("cortex", "model")).to_have_text(MARKUP)
+        expect(page["main script, main img"]).to_have_count(0)
+
+
+def test_it_asks_for_the_key_and_keeps_it_for_the_tab(mesh, page):
+    page.tab.goto(mesh["thor"].origin)
+    expect(page.role("worker", "state")).to_have_text("ready")
+    expect(page["#hosts"]).to_be_hidden()
+    page.tab.get_by_label("API key").fill("ключ")
+    page.tab.keyboard.press("Enter")
+    expect(page["#unlock-hint"]).to_contain_text("That key was refused")
+    page.tab.get_by_label("API key").fill(" sesame ")
+    page.tab.get_by_role("button", name="Unlock").click()
+    expect(page["#hosts"]).to_be_visible()
+    page.tab.reload()
+    expect(page["#host"]).to_have_text("thor")
+    assert "sesame" not in page.tab.content() + page.tab.url
+
+
+def test_usage_is_summed_over_the_mesh_and_a_limited_key_sees_only_its_own(mesh, page):
+    door, guest = mesh["door"], {"headers": {"Authorization": "Bearer guest-key"}}
+    for _ in range(3):
+        assert door.post("/v1/embeddings", {"model": "bge", "input": "a"}, **guest).status == 200
+    mesh["thor"].chat("worker")
+    page.visit(door)
+    page.tab.get_by_label("Measure").select_option("requests")
+    expect(page["#usage .legend"]).to_contain_text("guest 3")
+    expect(page["#usage .legend"]).to_contain_text("host ")
+    assert page["#usage .day"].last.locator(".colour-0").bounding_box()["height"] > 20
+
+    assert {row["key"] for row in door.get("/page/usage.json", **guest).json["data"]} == {"guest"}
+    seen = door.get("/page/mesh.json", **guest).json
+    assert {*seen["models"], *(each["lane"] for host in seen["hosts"] for each in host["status"]["backends"])} == {
+        "bge"
+    }
+    assert door.get("/page/mesh.json", keyed=False).status == door.get("/page/usage.json", keyed=False).status == 401
+
+
+def test_it_fits_a_phone_and_follows_dark_mode(mesh, page):
+    page.tab.set_viewport_size({"width": 340, "height": 700})
+    page.tab.emulate_media(color_scheme="dark")
+    page.visit(mesh["spark"])
+    for role in ("senses", "embedder", "reranker", "stt", "tts"):
+        page.trial(role)
+    beyond = "[...document.querySelectorAll('main *')].filter(each => each.getBoundingClientRect().right > 340).length"
+    assert page.tab.evaluate(beyond) == 0
+    expect(page["body"]).to_have_css("background-color", "rgb(18, 19, 22)")
