@@ -10,12 +10,13 @@ unexport PYTHONDONTWRITEBYTECODE
 install: .venv/installed
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+	@echo "Installing lobes into .venv, which takes a minute."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
 
 demo: install
-	$(BIN)/lobesctl demo
+	@$(BIN)/lobesctl demo
 
 lint: install
 	$(BIN)/ruff check

@@ -4,6 +4,7 @@ import os
 import shlex
 import sysconfig
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -50,8 +51,12 @@ def play(
     variables: Mapping[str, object] | None = None,
     on_result: Callable[[Result], None] | None = None,
     diff: bool = True,
+    on_task: Callable[[str], str | None] | None = None,
 ) -> Outcome:
-    """Run playbooks/PLAYBOOK.yml on the selected hosts. Raises `Failure` unless it succeeds on all of them."""
+    """Run playbooks/PLAYBOOK.yml on the selected hosts. Raises `Failure` unless it succeeds on all of them.
+
+    `on_task` gives the words for a task that begins, if it has any. With it, only those and failures are shown.
+    """
     refuse_placeholders(fleet)
     words = inventory.arguments(source, fleet.inventory.sources)
     words += [f"--limit={source.limit}"] if source.limit else []
@@ -59,7 +64,7 @@ def play(
     words += [f"--become-password-file={run.become_password_file}"] if run.become_password_file else []
     words += ["-v"] * (run.verbosity - 1)
 
-    with TemporaryDirectory(prefix="lobes-") as artifacts, err.status("Starting Ansible") as status:
+    with TemporaryDirectory(prefix="lobes-") as artifacts, err.status("Starting") as status:
         finished = ansible_runner.run(
             private_data_dir=artifacts,
             project_dir=str(Path.cwd()),
@@ -70,7 +75,7 @@ def play(
             passwords=_DECLINED,
             suppress_env_files=True,
             quiet=True,
-            event_handler=_Progress(status, run, on_result),
+            event_handler=_Progress(status, run, on_result, on_task),
         )
         stats = finished.stats or {}
 
@@ -103,9 +108,12 @@ def _is_expected(failure: Mapping[str, Any]) -> bool:
     return bool(failure.get("ignore_errors") or failure.get("task") == _MAY_BE_OFF)
 
 
+@dataclass
 class _Progress:
-    def __init__(self, status: Status, run: Run, on_result: Callable[[Result], None] | None) -> None:
-        self.status, self.run, self.on_result = status, run, on_result
+    status: Status
+    run: Run
+    on_result: Callable[[Result], None] | None
+    on_task: Callable[[str], str | None] | None
 
     def __call__(self, event: Mapping[str, Any]) -> bool:
         kind, data = str(event["event"]), event.get("event_data", {})
@@ -113,13 +121,14 @@ class _Progress:
             Text.from_ansi(event.get("stdout", "").replace("\r\n", "\n").strip("\n")),
             data.get("res") or {},
         )
-        if kind == "playbook_on_task_start":
-            self.status.update(Text(data["task"]))
+        if kind == "playbook_on_task_start" and (words := (self.on_task or str)(data["task"])):
+            self.status.update(Text(words))
         if self.run.verbosity or kind == "runner_on_file_diff":
             if printed:
                 say(printed)
         elif kind in ("runner_on_ok", "runner_item_on_ok") and "results" not in result:
-            self._succeeded(data, result)
+            if not self.on_task:
+                self._succeeded(data, result)
         elif kind in _FAILURES and "results" not in result and not _is_expected(data):
             cause = result.get("msg") or result.get("stderr") or f"'{data['task']}' failed"
             err.print(f"{data['host']}: {cause}", style="red", soft_wrap=True)

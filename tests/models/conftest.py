@@ -30,9 +30,14 @@ def demo(tmp_path_factory):
     inventory.write_text(yaml.safe_dump(hosts))
     options = [f"--extra-vars={name}={value}" for name, value in variables.items()]
     try:
-        printed = lobesctl("demo", *options).stdout
+        done = lobesctl("demo", *options)
         yield SimpleNamespace(
-            url=f"http://127.0.0.1:{port}", root=root, inventory=inventory, options=options, printed=printed
+            url=f"http://127.0.0.1:{port}",
+            root=root,
+            inventory=inventory,
+            options=options,
+            printed=done.stdout,
+            progress=done.stderr,
         )
     finally:
         if not kept:

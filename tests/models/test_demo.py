@@ -34,6 +34,13 @@ def test_it_prints_a_real_answer_from_each_role(demo):
         assert recording.getframerate() == 24000
 
 
+def test_it_shows_no_output_of_pip_or_ansible_and_says_what_to_try_next(demo):
+    lines = [*demo.progress.splitlines(), *demo.printed.splitlines()]
+    assert [line for line in lines if re.match(r"local:|warning|\s*(Collecting|Processing|Successfully)", line)] == []
+    assert all(re.match(r"Fetching |Loading \w+$|  \S+: \d", line) for line in demo.progress.splitlines())
+    assert f"{demo.url}/" in demo.printed.partition("Next:")[2]
+
+
 def test_it_ends_with_a_spoken_exchange(demo):
     asked, said, path = re.findall(r"^realtime Asked aloud: (.*)\n {9}(.*) \((.*)\)$", demo.printed, re.MULTILINE)[0]
     assert {"capital", "france"} & set(re.findall(r"\w+", asked.lower())) and said
