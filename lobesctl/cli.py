@@ -41,7 +41,7 @@ COMMANDS = {
     "doctor": "doctor",
     "monitoring": "monitoring",
     "measure": "measure",
-    "benchmark": "measure",
+    "benchmark": "benchmark",
     "import-env": "import_env",
     "explain": "explain",
     "completion": "explain",

@@ -1,4 +1,4 @@
-"""`lobesctl measure` and `benchmark`."""
+"""`lobesctl measure`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +8,6 @@ from rich.text import Text
 
 from lobesctl.asking import Audience, asks_gateways, say_heading, say_table
 from lobesctl.measuring.meter import METRICS, Entry, Meter
-from lobesctl.measuring.profiles import PROFILES, compare
 from lobesctl.offered import choose, complete, offered
 from lobesctl.output import err, notice, say, say_json
 
@@ -27,7 +26,7 @@ def measure(wanted: tuple[str, ...], rounds: int, timeout: int, audience: Audien
     """Time each role and lane: latency and throughput."""
     gateway, known = audience.first(offered)
     chosen = [choose(typed, known) for typed in wanted] or known.values()
-    with _progress() as show:
+    with progress() as show:
         meter = Meter(gateway, rounds, timeout, show)
         measurements = {each.name: meter.measure(each) for each in chosen}
     entries = {name: each.entry for name, each in measurements.items()}
@@ -38,42 +37,18 @@ def measure(wanted: tuple[str, ...], rounds: int, timeout: int, audience: Audien
         for family in METRICS:
             if columns := {name: entry for name, entry in entries.items() if entry.family == family}:
                 say()
-                _side_by_side(columns)
+                side_by_side(columns)
     for each in measurements.values():
         if each.reason:
             notice(each.reason)
 
 
-@click.command()
-@click.option(
-    "--profile", type=click.Choice([*PROFILES, "all"], case_sensitive=False), default="all", show_default=True
-)
-@rounds_option
-@timeout_option
-@asks_gateways
-def benchmark(profile: str, rounds: int, timeout: int, audience: Audience, as_json: bool) -> None:
-    """Compare generate lanes side by side."""
-    plan = audience.fleet.plan if audience.fleet else None
-    gateway, roles = audience.first(offered)
-    with _progress() as show:
-        meter = Meter(gateway, rounds, timeout, show)
-        comparisons = {name: compare(name, meter, roles, plan) for name in PROFILES if profile in (name, "all")}
-    if as_json:
-        say_json(comparisons)
-        return
-    for index, (name, comparison) in enumerate(comparisons.items()):
-        say_heading(name if comparison.available else f"{name} (not available)", first=not index)
-        _side_by_side(comparison.columns)
-        if comparison.reason:
-            notice(comparison.reason)
-
-
 @contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
+def progress() -> Iterator[Callable[[str], None]]:
     with err.status("") as spinner:
         yield (lambda step: spinner.update(Text(step))) if err.is_terminal else err.print
 
 
-def _side_by_side(columns: Mapping[str, Entry]) -> None:
+def side_by_side(columns: Mapping[str, Entry]) -> None:
     names = [name for name in next(iter(columns.values())).metrics if name not in NEVER_KNOWN]
     say_table(("metric", *columns), [(name, *(entry.metrics[name] for entry in columns.values())) for name in names])

@@ -3,7 +3,7 @@
 import statistics
 import wave
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,7 @@ from lobesctl.measuring import probes
 from lobesctl.measuring.probes import Figures, Subject
 from lobesctl.offered import Offered
 
+T = TypeVar("T")
 Family = Literal["llm", "embed_rerank", "audio"]
 Probe = Callable[[Subject], Figures]
 
@@ -63,7 +64,7 @@ class Meter:
     def _measure(self, role: Offered) -> Measurement:
         family, warm_up, probe = METHODS[role.task]
         figures: Figures = {}
-        if (reason := _not_served(role)) is None:
+        if (reason := not_served(role)) is None:
             try:
                 figures = self._figures(role, family, warm_up, probe)
             except Failure as failure:
@@ -83,13 +84,13 @@ class Meter:
     def _figures(self, role: Offered, family: Family, warm_up: Probe, probe: Probe) -> Figures:
         subject = Subject(self.gateway, role.name, role.context, self.timeout)
         self.progress(f"{role.name}: warming up")
-        _sample(warm_up, subject)
+        attempt(warm_up, subject)
         samples: list[Figures] = []
         failures: list[Failure] = []
         for number in range(1, self.rounds + 1):
             self.progress(f"{role.name}: round {number} of {self.rounds}")
             try:
-                samples.append(_sample(probe, subject))
+                samples.append(attempt(probe, subject))
             except Failure as failure:
                 if "failure_rate" not in METRICS[family]:
                     raise
@@ -111,7 +112,7 @@ class Meter:
         return round(metrics.kv_cache_usage * 100, 1) if metrics and metrics.kv_cache_usage is not None else None
 
 
-def _sample(probe: Probe, subject: Subject) -> Figures:
+def attempt(probe: Callable[[Subject], T], subject: Subject) -> T:
     try:
         return probe(subject)
     except (msgspec.DecodeError, UnicodeError, wave.Error, EOFError) as error:
@@ -123,7 +124,7 @@ def _median(values: list[float | None]) -> float | None:
     return float(f"{statistics.median(known):.4g}") if known else None
 
 
-def _not_served(role: Offered) -> str | None:
+def not_served(role: Offered) -> str | None:
     if role.ready:
         return None
     if role.loaded or role.proxied:

@@ -86,7 +86,8 @@ def chat(subject: Subject, prompt: str, max_tokens: int, **options: object) -> S
     return samples.chat(subject.name, fresh(prompt), max_tokens=max_tokens, **samples.NO_THINKING, **options)
 
 
-def decode(subject: Subject, tokens: int = DECODE_TOKENS) -> Figures:
+def stream(subject: Subject, tokens: int) -> tuple[list[float], Usage | None]:
+    """The seconds from the request to each piece of text."""
     prompt = "Write a long story about a lighthouse."
     sample = chat(subject, prompt, tokens, stream=True, stream_options={"include_usage": True})
     arrivals, usage = [], None
@@ -100,14 +101,19 @@ def decode(subject: Subject, tokens: int = DECODE_TOKENS) -> Figures:
             if chunk.error:
                 raise Failure("its stream ended in an error. `lobesctl logs` shows the lane's side.")
             if chunk.has_token:
-                arrivals.append(perf_counter())
+                arrivals.append(perf_counter() - start)
             usage = chunk.usage or usage
     if not arrivals:
         raise Failure("its reply was empty. `lobesctl logs` shows the lane's side.")
+    return arrivals, usage
+
+
+def decode(subject: Subject, tokens: int = DECODE_TOKENS) -> Figures:
+    arrivals, usage = stream(subject, tokens)
     # A chunk may hold several tokens, as with speculative decoding, so only `usage` can count them.
     decoding = arrivals[-1] - arrivals[0]
     rate = (usage.completion_tokens - 1) / decoding if usage and decoding else None
-    return {"ttft_ms": (arrivals[0] - start) * 1000, "decode_tps": rate}
+    return {"ttft_ms": arrivals[0] * 1000, "decode_tps": rate}
 
 
 def prefill(subject: Subject) -> Figures:

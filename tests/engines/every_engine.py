@@ -197,5 +197,14 @@ class EveryEngine:
         assert all(measured[role]["metrics"]["docs_per_sec"] > 0 for role in ("embedder", "reranker"))
         assert {entry["runtime"] for entry in measured.values()} == {self.engine}
 
+    def test_a_load_is_timed_and_shows_as_tokens_a_second(self, box):
+        options = ("--concurrency=2", "--role=cortex", "--rounds=1", f"--timeout={PATIENCE}", "--json")
+        with ThreadPoolExecutor() as pool:
+            load = pool.submit(box.run, "benchmark", *options)
+            eventually(lambda: box.backends()["cortex"]["tokens_per_second"], within=PATIENCE)
+        [level] = load.result().json["cortex"]
+        assert (level["requests"], level["failed"]) == (2, 0)
+        assert level["between_tokens_ms"]["p95"] > 0
+
     def test_a_second_deploy_changes_nothing(self, box):
         assert "No change." in box.run("deploy", "--apply").stdout.splitlines()
