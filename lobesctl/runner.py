@@ -55,7 +55,7 @@ def play(
 ) -> Outcome:
     """Run playbooks/PLAYBOOK.yml on the selected hosts. Raises `Failure` unless it succeeds on all of them.
 
-    `on_task` gives the words for a task that begins, if it has any. With it, only those and failures are shown.
+    `on_task` gives the words for a task that begins, if it has any. With it, no task's result is shown but a failure.
     """
     refuse_placeholders(fleet)
     words = inventory.arguments(source, fleet.inventory.sources)

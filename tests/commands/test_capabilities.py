@@ -78,7 +78,7 @@ def test_models_are_flagged_loaded_and_default(mesh):
     done = lobesctl("models", "-i", mesh.inventory)
     assert [CORTEX, "generate", "spark", "yes"] in done.rows
     assert ["unsloth/Qwen3.6-35B-A3B-NVFP4", "generate", "thor", "-"] in done.rows
-    assert ["Qwen/Qwen3.5-4B", "generate", "-", "-"] in done.rows
+    assert "Qwen/Qwen3.5-4B" not in done.stdout, "these hosts have no GPU"
     assert done.width <= 80
 
 

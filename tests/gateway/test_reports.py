@@ -95,6 +95,7 @@ def test_status_shows_load_and_the_loaded_config(box):
     box["cortex"].engine.ttft = 600
     caller = box.open("POST", CHAT, chat_body("cortex"))
     eventually(lambda: box.get("/status").json["busy"] == {"running": 1, "waiting": 0})
+    eventually(lambda: box.backends()["cortex"]["tokens_per_second"] is not None)
     status = box.get("/status").json
     assert (status["object"], status["host"], status["default_model"]) == ("lobes.fleet_status", "box", CORTEX)
     assert status["backends"][0] == {
@@ -102,7 +103,7 @@ def test_status_shows_load_and_the_loaded_config(box):
         **{"runtime": "vllm", "context": 131072},
         **{"mark": None, "in_flight": 1, "metrics": {"running": 1, "waiting": 0, "kv_cache_usage": 0.25}},
         **{"adapters": [], "reason": None, "restarts": 0, "doubted": False, "shed": False},
-        **{"on_demand": False, "crowded": False, "waiting": 0, "idle_seconds": None},
+        **{"on_demand": False, "crowded": False, "waiting": 0, "idle_seconds": None, "tokens_per_second": 0},
     }
     assert list(status["pressure"]) == ["mode", "shed", "swap_used_percent", "iowait_percent"]
     digests = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in box.config.iterdir()}

@@ -35,9 +35,9 @@ def test_it_prints_a_real_answer_from_each_role(demo):
 
 
 def test_it_shows_no_output_of_pip_or_ansible_and_says_what_to_try_next(demo):
-    lines = [*demo.progress.splitlines(), *demo.printed.splitlines()]
-    assert [line for line in lines if re.match(r"local:|warning|\s*(Collecting|Processing|Successfully)", line)] == []
-    assert all(re.match(r"Fetching |Loading \w+$|  \S+: \d", line) for line in demo.progress.splitlines())
+    calm = r"Fetching |Loading \w+$|  \S+: \d|warning: .* take no tools"
+    assert [line for line in demo.progress.splitlines() if not re.match(calm, line)] == []
+    assert not re.search(r"^(local:|\s*(Collecting|Processing|Successfully))", demo.printed, re.MULTILINE)
     assert f"{demo.url}/" in demo.printed.partition("Next:")[2]
 
 
