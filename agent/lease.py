@@ -13,7 +13,7 @@ from pathlib import Path
 
 from agent.deployment import Deployment
 from agent.errors import StepFailed
-from agent.files import LEASE, LEASE_GUARD, RECORD, RELEASES, flocked, is_flocked, write
+from agent.files import HUB_TOKEN, LEASE, LEASE_GUARD, RECORD, RELEASES, flocked, is_flocked, write
 from contract.lease import Holder, Lease
 from contract.release import Record
 from contract.stored import Json, dump
@@ -71,6 +71,7 @@ def lock(deployment: Deployment, holder: Holder, dead: Holder | None) -> Json:
 
 def unlock(deployment: Deployment, holder: Holder) -> Json:
     if (lease := deployment.open(Lease, LEASE)) and lease.holder == holder:
+        (deployment.root / HUB_TOKEN).unlink(missing_ok=True)  # of a deploy whose download failed
         (deployment.root / LEASE).unlink(missing_ok=True)
     return {"changed": False}
 

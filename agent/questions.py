@@ -12,7 +12,7 @@ from agent.errors import StepFailed
 from agent.files import MANIFEST
 from agent.keeper import guard
 from agent.rollout.apply import kept_releases
-from agent.rollout.changes import client_prints
+from agent.rollout.changes import client_prints, fingerprint
 from contract.state import Trouble
 from contract.stored import Json
 
@@ -65,7 +65,7 @@ def keys(folder: str) -> Json:
     """Without their secrets."""
     held = Deployment(folder).keys()
     limits = {name: asdict(replace(each, key="")) for name, each in held.limited.items()}
-    return {"own": bool(held.own), "prints": client_prints(held), "limits": limits}
+    return {"own": list(map(fingerprint, held.own)), "prints": client_prints(held), "limits": limits}
 
 
 QUESTIONS: dict[str, Any] = {

@@ -1,6 +1,6 @@
 """An inventory with its plan and its keys: what every command starts from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,8 +46,14 @@ class Fleet:
 
     @cached_property
     def members(self) -> dict[str, Member]:
-        """Those of this inventory, as they were when the command began."""
-        return {name: each for name, each in self.store.members.items() if each.inventory == self.inventory.name}
+        """As they were when the command began, but for those of another inventory that is still in the folder."""
+        inventory = self.inventory
+
+        def is_foreign(name: str, member: Member) -> bool:
+            named_otherwise = inventory.name not in ("", member.inventory)
+            return named_otherwise and name not in inventory.hosts and (inventory.folder / member.inventory).is_file()
+
+        return {name: each for name, each in self.store.members.items() if not is_foreign(name, each)}
 
     @property
     def departed(self) -> list[str]:
@@ -72,19 +78,21 @@ class Fleet:
     def is_deployed(self, key: str) -> bool:
         return fingerprint(key) not in self.store.undeployed
 
-    def opened_by(self, name: str) -> dict[str, Keys]:
-        """Of each other host, the keys that it accepts and that this one holds. With no record, that may be any."""
+    def held_by(self, name: str) -> Callable[[str], bool]:
+        """Whether that host holds a key. With no record, it may hold any."""
         member = self.members.get(name)
         planned = name in self.plan.hosts and name not in self.retired
         held = {*(member.held if member else ()), *(self.fingerprints(name) if planned else ())}
+        return lambda key: fingerprint(key) in held or not (member or planned)
 
-        def holds(key: str) -> bool:
-            return fingerprint(key) in held or not (member or planned)
-
-        found = {}
+    def opened_by(self, name: str) -> dict[str, Keys]:
+        """Of each other host, the keys that it accepts and that this one holds, with those being replaced."""
+        holds, found = self.held_by(name), {}
         for other in self.plan.hosts.keys() - {name, *self.retired}:
             keys = self.keys(other, peers=())
-            own, clients = tuple(filter(holds, keys.own)), {n: k for n, k in keys.every_client.items() if holds(k)}
+            older = [(each, key) for each in self.generated_clients(other) for key in self.store.clients.get(each, ())]
+            clients = {each: key for each, key in (*keys.every_client.items(), *older) if holds(key)}
+            own = tuple(filter(holds, keys.own))
             if own or clients:
                 found[other] = Keys(own=own, clients=clients)
         return {other: found[other] for other in self.plan.hosts if other in found}

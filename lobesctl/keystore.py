@@ -3,7 +3,7 @@
 import fcntl
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,10 +19,12 @@ def new_key(store: Store) -> str:
     return key
 
 
-def begin_replacing(store: Store, hosts: Iterable[str], clients: Iterable[str]) -> None:
-    """One that is half done keeps its new key."""
+def begin_replacing(
+    store: Store, hosts: Iterable[str], clients: Iterable[str], lost: Callable[[str], bool] = lambda key: False
+) -> None:
+    """One that is half done keeps its new key, unless that is `lost` too."""
     for entry in (*(store.hosts[name] for name in hosts), *(store.clients[name] for name in clients)):
-        if len(entry) == 1:
+        if len(entry) == 1 or lost(entry[0]):
             entry.insert(0, new_key(store))
 
 

@@ -33,14 +33,10 @@ def merged(earlier: Member | None, now: Member) -> Member:
     return replace(now, held=tuple(held), secrets=tuple(secrets))
 
 
-def remember(folder: Path, sent: dict[str, Json], harmless: Iterable[str]) -> None:
-    """`harmless` hosts have left the inventory, and hold no key that works."""
-
+def remember(folder: Path, sent: dict[str, Json]) -> None:
     def update(store: Store) -> Store:
         for name, member in sent.items():
             store.members[name] = merged(store.members.get(name), convert(Member, member))
-        for name in harmless:
-            forget(store, name)
         held = {each for member in sent.values() for each in member["held"]}
         store.undeployed = [each for each in store.undeployed if each not in held]
         return store
@@ -51,6 +47,8 @@ def remember(folder: Path, sent: dict[str, Json], harmless: Iterable[str]) -> No
             update(store)
 
 
-def forget(store: Store, name: str) -> None:
-    store.members.pop(name, None)
-    store.hosts.pop(name, None)
+def forget(folder: Path, names: Iterable[str]) -> None:
+    with keystore.edit(folder) as store:
+        for name in names:
+            store.members.pop(name, None)
+            store.hosts.pop(name, None)

@@ -95,7 +95,7 @@ def pack(fleet: Fleet, folder: Path, stored: Mapping[str, Variables], save_keys:
             "texts": {name: files[name].decode() for name in templates},
             "hashes": _hashes(files),
             "secrets": _hashes(secrets) | {"generated": _generated(fleet, host, keys), "clients": client_prints(keys)},
-            "member": asdict(member_of(fleet, host.name)) if keys.own else None,
+            "member": asdict(member_of(fleet, host.name)) if fleet.fingerprints(host.name) else None,
         }
     return packed
 

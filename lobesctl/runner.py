@@ -75,7 +75,7 @@ def play(
             passwords=_DECLINED,
             suppress_env_files=True,
             quiet=True,
-            event_handler=_Progress(status, run, on_result, on_task),
+            event_handler=(progress := _Progress(status, run, on_result, on_task)),
         )
         stats = finished.stats or {}
 
@@ -88,7 +88,7 @@ def play(
             causes.append(
                 f"could not reach {', '.join(unreachable)}. Check that `ssh HOST true` works without a question."
             )
-        if unreachable and not failed:
+        if unreachable and not (failed or progress.cut_short):
             raise Unreached(causes[0], unreachable)
         raise Failure(" ".join(causes) or "Ansible failed. Run again with -v to see all of its output.")
     return Outcome(changed=bool(stats.get("changed")))
@@ -114,6 +114,8 @@ class _Progress:
     run: Run
     on_result: Callable[[Result], None] | None
     on_task: Callable[[str], str | None] | None
+    plays: int = 0
+    cut_short: bool = False  # a host that is lost after the first play ends the rollout for all
 
     def __call__(self, event: Mapping[str, Any]) -> bool:
         kind, data = str(event["event"]), event.get("event_data", {})
@@ -121,6 +123,8 @@ class _Progress:
             Text.from_ansi(event.get("stdout", "").replace("\r\n", "\n").strip("\n")),
             data.get("res") or {},
         )
+        self.plays += kind == "playbook_on_play_start"
+        self.cut_short |= kind == "runner_on_unreachable" and self.plays > 1 and not _is_expected(data)
         if kind == "playbook_on_task_start" and (words := (self.on_task or str)(data["task"])):
             self.status.update(Text(words))
         if self.run.verbosity or kind == "runner_on_file_diff":

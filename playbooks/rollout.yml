@@ -111,6 +111,10 @@
         msg: "Left out, and still as they were: {{ absent | join(', ') }}."
       when: absent | length > 0 and inventory_hostname == ansible_play_hosts[0]
 
+    - name: A host that has left is forgotten, once no host accepts a key that it holds
+      lobes_members: {forget: "{{ planned.harmless }}"}
+      when: planned.harmless | length > 0 and (absent + outside) | length == 0 and inventory_hostname == ansible_play_hosts[0]
+
     - name: Stale catalogs are named
       ansible.builtin.debug:
         msg: >-

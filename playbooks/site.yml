@@ -31,10 +31,20 @@
       ansible.builtin.set_fact:
         plan: "{{ planned.hosts[inventory_hostname] | combine(found.host) }}"
 
-    - name: The host is stopped
-      ansible.builtin.import_tasks: tasks/down.yml
+    - name: The host is stopped, if it is well enough for that
+      block:
+        - name: The host is stopped
+          ansible.builtin.import_tasks: tasks/down.yml
 
-    - name: The operator knows whom that affects
-      ansible.builtin.debug:
-        msg: Clients that dial {{ plan.origin }} need another gateway while it is in maintenance.
-      when: stopped is changed  # noqa: no-handler
+        - name: The operator knows whom that affects
+          ansible.builtin.debug:
+            msg: >-
+              Clients that dial {{ plan.origin }} need another gateway while it is in maintenance.{{
+              ' Deploy to %s too, or they go on routing to it.' % outside | join(', ') if outside else '' }}
+          vars:
+            outside: "{{ groups.lobes | difference(groups.pending | default([]) + groups.settled | default([]) + planned.resting) }}"
+          when: stopped is changed  # noqa: no-handler
+      rescue:
+        - name: The operator knows of one that is broken
+          ansible.builtin.debug:
+            msg: In maintenance, and it cannot be stopped. Unless a deploy has done that, it may serve with its old keys.

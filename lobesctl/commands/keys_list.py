@@ -6,7 +6,7 @@ from typing import Literal
 import click
 from msgspec import Struct
 
-from agent.rollout.changes import client_prints
+from agent.rollout.changes import client_prints, fingerprint
 from contract.keys import HOST_KEY, LimitedKey
 from gateway.usage.rows import Report
 from lobesctl.asking import Audience, ask_all, fail_if_any, of_working, say_table
@@ -58,7 +58,9 @@ def _rows(fleet: Fleet, host: str, held: HeldKeys, report: Report | None) -> Ite
     wanted = fleet.keys(host)
     prints = client_prints(wanted)
     if held.own:
-        yield Row(name=HOST_KEY, host=host, limits={}, last_used=days.get(HOST_KEY), planned="same")
+        same = held.own == list(map(fingerprint, wanted.own))
+        own: Planned = "same" if same else "other_key" if wanted.own else "absent"
+        yield Row(name=HOST_KEY, host=host, limits={}, last_used=days.get(HOST_KEY), planned=own)
     for name in dict.fromkeys([*held.prints, *fleet.clients(host)]):
         planned: Planned = "same"
         if name not in held.prints:

@@ -42,7 +42,7 @@ def retire(host: str, source: Source, run: Run) -> None:
         with keystore.edit(fleet.inventory.folder) as store:
             if member:
                 store.members[host] = dataclasses.replace(member, retired=host in fleet.plan.hosts)
-            keystore.begin_replacing(store, held.hosts, held.clients)
+            keystore.begin_replacing(store, held.hosts, held.clients, fleet.held_by(host))
 
     missed = _deploy(fleet, host, source, run)  # hosts accept old and new keys, send the new, and route elsewhere
     _wipe(fleet, host, member, source, run)
@@ -50,9 +50,8 @@ def retire(host: str, source: Source, run: Run) -> None:
         with keystore.edit(fleet.inventory.folder) as store:
             keystore.end_replacing(store)
         missed = _deploy(fleet, host, source, run)
-        if not (member or held.typed):
-            with keystore.edit(fleet.inventory.folder) as store:
-                members.forget(store, host)
+        if not (member or held.typed or missed):
+            members.forget(fleet.inventory.folder, [host])
     elif host in fleet.plan.hosts:
         say_losses(fleet, [host])
     _report(held, member, run)

@@ -25,7 +25,7 @@ class ServiceState(Struct, frozen=True, kw_only=True):
 
 
 class HeldKeys(Struct, frozen=True):
-    own: bool
+    own: list[str]  # fingerprints
     prints: dict[str, list[str]]  # of each client key, and of its limits
     limits: dict[str, LimitedKey]
 

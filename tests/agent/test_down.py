@@ -58,3 +58,13 @@ def test_only_the_download_gets_the_hugging_face_token(box, monkeypatch):
     assert "hf_s3cret" not in str([(each.environ(), each.cmdline()) for each in serving])
     files = (path for folder in (box.root, box.folder / "weights") for path in folder.rglob("*") if path.is_file())
     assert [path for path in files if b"hf_s3cret" in path.read_bytes()] == []
+
+
+def test_a_download_that_fails_leaves_no_token_behind(box, monkeypatch):
+    box.lane("cortex", model="acme/gated")
+    box.vars["lobes_hf_token"] = "hf_s3cret"
+    with Hub() as hub, pytest.raises(StepFailed, match="acme/gated"):
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        box.stage()
+    box.step("unlock")
+    assert [path for path in box.root.rglob("*") if path.is_file() and b"hf_s3cret" in path.read_bytes()] == []

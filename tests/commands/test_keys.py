@@ -3,6 +3,10 @@
 import pytest
 import yaml
 
+from lobesctl import keystore, members
+from lobesctl.fleet import Fleet
+from lobesctl.inventory import Inventory
+from lobesctl.playbook_inputs import pack
 from tests.support.commands import lobesctl
 from tests.support.mesh import eventually
 from tests.support.planning import host
@@ -17,6 +21,7 @@ def test_the_list_shows_what_a_host_holds_beside_the_inventory_and_no_secret(mes
     inventory = yaml.safe_load(mesh.inventory.read_text())
     wanted = {"guest": held["guest"] | {"concurrent": 3}, "ci": "s3cret-4", "new": None}
     inventory["lobes"]["hosts"]["spark"]["lobes_client_keys"] = wanted
+    inventory["lobes"]["hosts"]["thor"]["lobes_api_key"] = "s3cret-5"
     mesh.inventory.write_text(yaml.safe_dump(inventory))
 
     rows = {row["name"]: row for row in lobesctl("keys", "list", "-i", mesh.inventory, "-l", "spark", "--json").json}
@@ -31,6 +36,7 @@ def test_the_list_shows_what_a_host_holds_beside_the_inventory_and_no_secret(mes
     assert rows["guest"]["last_used"] and rows["ci"]["last_used"] is None
     shown = lobesctl("keys", "list", "-i", mesh.inventory)
     assert ["leaver", "spark", "-", "-", "revokes", "it"] in shown.rows
+    assert ["host", "thor", "-", "-", "has", "another", "key"] in shown.rows
     assert "s3cret" not in shown.stdout + shown.stderr and "key-of" not in shown.stdout
 
 
@@ -57,3 +63,38 @@ def test_a_host_of_the_first_release_that_left_is_named_and_one_that_was_only_re
     warnings = lobesctl("plan", "--json", "-i", fresh).json["warnings"]
     assert [each.split()[0] for each in warnings if "has left" in each] == ["sold"]
     assert "Did you mean 'sold'?" in lobesctl("retire", "solt", "-i", fresh, status=1).stderr
+
+
+def load(inventory):
+    hosts = yaml.safe_load(inventory.read_text())["lobes"]["hosts"]
+    return Fleet(Inventory(sources=(str(inventory),), hosts=hosts, selected=tuple(hosts)))
+
+
+def send_keys(inventory):
+    packed = pack(load(inventory), inventory.parent, {}, save_keys=True)
+    members.remember(inventory.parent, {name: each["member"] for name, each in packed.items() if each["member"]})
+
+
+def without_b(inventory):
+    inventory.write_text(yaml.safe_dump({"lobes": {"hosts": {"a": host()}}}))
+    return load(inventory)
+
+
+def test_a_host_that_left_in_the_middle_of_a_rotation_keeps_neither_key(fresh):
+    send_keys(fresh)
+    with keystore.edit(fresh.parent) as store:
+        keystore.begin_replacing(store, ["a", "b"], ["default"])
+    send_keys(fresh)
+    holds = without_b(fresh).held_by("b")
+    with keystore.edit(fresh.parent) as store:
+        keystore.begin_replacing(store, [], ["default"], holds)
+        assert list(map(holds, store.clients["default"])) == [False, True, True]
+    assert list(without_b(fresh).opened_by("b")["a"].clients) == ["default"]
+
+
+def test_a_host_that_left_is_named_under_any_name_of_the_inventory_even_if_it_asked_for_no_key(fresh):
+    laptop = host(port=2, auth=False, proxy=True, shape="gateway-only", listen=["127.0.0.1"])
+    fresh.write_text(yaml.safe_dump({"lobes": {"hosts": {"a": host(), "b": laptop}}}))
+    send_keys(fresh)
+    assert without_b(fresh.with_name("other.yml")).ways_in == []
+    assert [each[:10] for each in without_b(fresh.rename(fresh.with_name("fleet.yml"))).ways_in] == ["b has left"]

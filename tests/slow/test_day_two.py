@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
+from lobesctl import keystore
 from tests.support.box import Box, no_request_fails
 from tests.support.commands import lobesctl
 from tests.support.mesh import free_port
@@ -54,6 +55,7 @@ def pair(tmp_path):
 def test_a_host_rests_through_a_rotation_and_comes_back_with_the_keys_of_today(pair):
     one, two, key, guest = pair.one, pair.two, pair.key("default"), pair.key("guest")
     two.vars["lobes_maintenance"] = True
+    assert "Deploy to one too, or they go on routing to it." in pair.says("deploy", "-l", "two")
     said = pair.says("deploy")
     assert "one: Clients of this host lose embedder." in said and f"Clients that dial {two.origin}" in said
 
@@ -142,6 +144,7 @@ def test_a_retired_host_is_reset_and_nothing_that_it_held_opens_another(pair, li
     assert not two.root.exists()
     assert [one.get("/status", **bearer(key)).status for key in generated] == [401] * 4
     assert one.chat("cortex", **pair.key("guest")).speaker == "one"
+    assert ("two" in keystore.read(pair.inventory.parent).members) == listed
     if listed:
         assert "Change these, and deploy: lobes_client_keys.laptop." in said
         assert "two has left, but still holds keys" in pair.says("doctor", status=1)
