@@ -141,12 +141,15 @@ class Catalog:
     lanes: dict[str, Lane]  # one that fills a role has the role's name
     routes: dict[str, Route]  # only what some peer serves, whether or not this host does too
     resting: dict[str, Route] = field(default_factory=dict)  # what only peers that are in maintenance serve
-    gateways: dict[str, str] = field(default_factory=dict)  # the origin of each peer that runs no lane
-    in_maintenance: dict[str, str] = field(default_factory=dict)  # and of each that is, whatever it runs
+    gateways: dict[str, str] = field(default_factory=dict)  # the origin of each peer that is at work
+    in_maintenance: dict[str, str] = field(default_factory=dict)  # and of each other
     switched_off: tuple[str, ...]  # roles of the shape that the inventory leaves unloaded
     names: dict[str, str]  # every lower-case role, backend and tier name, to its lane
     tiers: tuple[Tier, ...]  # low to high
     models: tuple[KnownModel, ...]
+
+    def shows(self, model: str) -> bool:
+        return all(each.shown for each in self.models if each.id == model)
 
     @staticmethod
     def migrate(stored: Json) -> Json:

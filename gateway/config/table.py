@@ -91,7 +91,8 @@ class Table:
             return destination.model.id
         if route:
             return route.peers[0].model.id
-        return self.catalog.roles[self.default].default.id if self.default in self.catalog.roles else self.default
+        role = self.catalog.roles.get(self.default)
+        return role.default.id if role and self.catalog.shows(role.default.id) else self.default
 
     def local(self, lane: str) -> Target | None:
         """A lane or a worker of this host, unless it is stopped."""

@@ -9,9 +9,10 @@ const authorization = () => (key() ? { Authorization: `Bearer ${key()}` } : {});
 // Null if it needs another key.
 export async function get(path) {
   const reply = await fetch(path, { headers: authorization(), cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (reply.status === 401 || reply.status === 403) return null;
-  if (!reply.ok) throw new Error(`HTTP ${reply.status}`);
-  return reply.json();
+  if (reply.ok) return reply.json();
+  const { error } = await reply.json();
+  if (["invalid_api_key", "route_not_allowed"].includes(error.code)) return null;
+  throw Object.assign(new Error(error.message), { told: true });
 }
 
 export async function post(path, body, signal) {

@@ -8,6 +8,7 @@ import { trial } from "./trials.js";
 import { refreshUsage } from "./usage.js";
 
 const REFRESH_MS = 2000;
+const SILENT = "The gateway does not answer, so the state of the mesh is unknown. Run `lobesctl doctor`.";
 const NOWHERE = "No host serves this role. lobesctl plan shows what each one runs.";
 
 let shown = { hosts: [], roles: [], keyed: false };
@@ -80,14 +81,14 @@ function drawKey(mesh) {
 async function refresh() {
   clearTimeout(timer);
   const thisRefresh = ++latestRefresh;
-  const replies = await Promise.all([get("capabilities"), get("page/mesh.json")]).catch(() => null);
+  const replies = await Promise.all([get("capabilities"), get("page/mesh.json")]).catch((fault) => fault);
   if (thisRefresh !== latestRefresh) return;
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 
-  $("#alert").hidden = Boolean(replies);
-  if (!replies) {
+  $("#alert").hidden = Array.isArray(replies);
+  if (!Array.isArray(replies)) {
     setText($("#summary"), "No answer");
-    setText($("#alert"), "The gateway does not answer, so the state of the mesh is unknown. Run `lobesctl doctor`.");
+    setText($("#alert"), replies.told ? replies.message : SILENT);
     draw({ hosts: shown.hosts.map(unknown), roles: shown.roles.map(unknown) });
     return;
   }

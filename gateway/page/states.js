@@ -71,7 +71,8 @@ function replicaState(link, peer) {
   const backend = backendOf(peer?.status, link.role);
   const doctor = `Run \`lobesctl doctor -l ${link.host}\`.`;
   let state = backend && laneState(backend);
-  if (peer && !peer.status && peer.state !== "locked") {
+  // A peer that is slow to tell its status may still pass the probes, and get requests.
+  if (peer && !peer.status && peer.state !== "locked" && !(link.ready && peer.state === "unreachable")) {
     const [tone, health, cause] = SILENCES[peer.state](peer);
     state = { tone, health, cause };
   } else if (link.proxied && link.fault === "other_model") {
@@ -84,6 +85,9 @@ function replicaState(link, peer) {
     state = ready ? { tone: "good", health: "ready", answers: true } : { tone: "off", health: "unknown" };
     if (ready === false) state = { tone: "bad", health: "not ready", cause: doctor };
   }
+  if (state.health === "ready" && link.proxied && link.reason) state = { ...state, tone: "wait", health: "in doubt" };
+  // A gateway of the first release gives no reasons for its lanes.
+  if (!state.cause && link.reason && ["bad", "wait"].includes(state.tone) && link.fault !== "unprobed") state.cause = `${link.reason} ${doctor}`;
   return { name: link.host, ...state, referral: link.proxied ? null : link.origin };
 }
 
@@ -94,7 +98,8 @@ function overall(replicas) {
     const origin = replicas.find((each) => each.referral)?.referral;
     return { tone: "off", state: origin ? "referral" : "maintenance", why: origin && `This host does not forward it. Dial ${origin}.` };
   }
-  if (!answering.length) return { tone: reached[0].tone, state: reached[0].health, reached: true };
+  const meant = reached.find((each) => each.tone !== "off") ?? reached[0];
+  if (!answering.length) return { tone: meant.tone, state: meant.health, reached: true };
   const whole = reached.every((each) => each.tone === "good" || each.tone === "off");
   const best = answering.find((each) => each.health === "ready") ?? answering[0];
   const state = whole || reached.length === 1 ? best.health : `${answering.length} of ${reached.length} ready`;
@@ -131,7 +136,8 @@ export function roleStates(roles, mesh) {
   for (const link of mesh?.status.peers ?? []) tasks.set(link.role, link.task);
   for (const [name, route] of Object.entries(mesh?.resting ?? {})) tasks.set(name, route.task);
 
-  return [...tasks].map(([name, task]) => {
+  const allowed = [...tasks].filter(([name]) => mesh?.allowed?.includes(name) ?? true);
+  return allowed.map(([name, task]) => {
     const replicas = mesh ? replicasOf(name, mesh) : [];
     const role = Object.hasOwn(roles, name) ? roles[name] : null;
     const state = replicas.length ? overall(replicas) : keyless(role);

@@ -69,4 +69,4 @@ def _capability(catalog: Catalog, name: str, endpoint: str, faults: Mapping[str,
 
 
 def _usual(catalog: Catalog, role: Role) -> Model:
-    return NO_MODEL if any(each.id == role.default.id and not each.shown for each in catalog.models) else role.default
+    return role.default if catalog.shows(role.default.id) else NO_MODEL

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from contract import samples
 from gateway.reports.routes import status_of
+from gateway.reports.status import visible
 from gateway.server.call import Call, json_reply
 from gateway.upstream.census import Sighting
 from gateway.usage.database import Unusable
@@ -44,7 +45,7 @@ async def mesh(call: Call) -> web.Response:
 
     def allowed(peer: Sighting) -> Sighting:
         roles = {name: ready for name, ready in peer.roles.items() if caller.may_use(name)}
-        lanes = tuple(each for each in peer.status.backends if caller.may_use(each.lane)) if peer.status else ()
+        lanes = visible(peer.status.backends, caller.may_use) if peer.status else ()
         return structs.replace(peer, roles=roles, status=peer.status and structs.replace(peer.status, backends=lanes))
 
     routes = {name: route for name, route in (catalog.resting | catalog.routes).items() if caller.may_use(name)}
@@ -52,6 +53,7 @@ async def mesh(call: Call) -> web.Response:
     return json_reply(
         {
             "status": await status_of(call, caller.may_use),
+            "allowed": caller.lanes,
             "hosts": [allowed(peer) for peer in peers],
             "models": {name: route.peers[0].model for name, route in routes.items()}
             | {name: lane.model for name, lane in lanes.items()},

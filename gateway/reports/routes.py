@@ -15,7 +15,7 @@ from gateway.config.table import Destination
 from gateway.errors import ApiError, bad_request
 from gateway.reports.capabilities import capabilities as build_capabilities
 from gateway.reports.gauges import Gauges
-from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status
+from gateway.reports.status import Backend, Busy, ConfigState, PeerLink, Status, visible
 from gateway.server.access import dialled, is_admitted
 from gateway.server.call import Call, json_reply
 from gateway.server.shared import Gateway
@@ -105,7 +105,7 @@ async def status_of(call: Call, shown: Callable[[str], bool]) -> Status:
     gateway = call.gateway
     in_flight = await gateway.in_flight()
     config = gateway.folder.config  # the one that the monitor follows, even if it changed during that wait
-    backends = tuple(each for each in _backends(config, gateway, in_flight) if shown(each.lane))
+    backends = visible(_backends(config, gateway, in_flight), shown)
     links = () if PROBE_HEADER in call.request.headers else _links(config, gateway.monitor)
     running = sum(backend.metrics.running if backend.metrics else backend.in_flight for backend in backends)
     return Status(

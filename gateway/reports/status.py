@@ -3,9 +3,10 @@
 A field that an earlier gateway lacks has a default.
 """
 
+from collections.abc import Callable, Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from contract.catalog import Task
 from contract.state import Mark
@@ -69,6 +70,12 @@ class PeerLink(Struct, frozen=True, kw_only=True):
 class Busy(Struct, frozen=True, kw_only=True):
     running: int
     waiting: int
+
+
+def visible(backends: Iterable[Backend], shown: Callable[[str], bool]) -> tuple[Backend, ...]:
+    """For a key with only some lanes. One that has an adapter learns the health of the adapter's lane."""
+    trimmed = (structs.replace(each, adapters=tuple(filter(shown, each.adapters))) for each in backends)
+    return tuple(each for each in trimmed if each.adapters or shown(each.lane))
 
 
 class Pressure(Struct, frozen=True, kw_only=True):

@@ -89,9 +89,9 @@ def _is_own(request: web.BaseRequest, catalog: Catalog, origin: str) -> bool:
         return False
     if request.method == "GET" and "Upgrade" not in request.headers:
         return True
-    # Any site can point a name of its own at this address, so a name proves something only if the owner listed it.
+    # Any site can point a name of its own at this address, so a name proves something only if it is the owner's.
     name = _name(origin)
-    return name == "localhost" or _is_address(name) or _is_allowed(name, catalog)
+    return name == "localhost" or _is_address(name) or _is_allowed(name, catalog) or name in _machine_names(catalog)
 
 
 @lru_cache(maxsize=32)
@@ -104,9 +104,12 @@ def _is_foreign(host: str, config: Config) -> bool:
     name, catalog = _name(host), config.catalog
     if "." not in name or name.endswith(".localhost") or _is_address(name) or _is_allowed(name, catalog):
         return False
-    machine = (catalog.host, socket.gethostname())
-    own = (*machine, *(f"{each}.local" for each in machine), *catalog.listen, catalog.origin, "host.docker.internal")
+    own = (*_machine_names(catalog), *catalog.listen, catalog.origin, "host.docker.internal")
     return name not in map(_name, (*own, catalog.settings.public_url or ""))
+
+
+def _machine_names(catalog: Catalog) -> list[str]:
+    return [_name(each + ending) for each in (catalog.host, socket.gethostname()) for ending in ("", ".local")]
 
 
 def _is_allowed(name: str, catalog: Catalog) -> bool:

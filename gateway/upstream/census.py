@@ -68,6 +68,8 @@ class Census:
 
     async def usage(self, config: Config, since: str) -> dict[str, Report | None]:
         async def of(peer: Peer) -> Report | None:
+            if not config.callers and "Authorization" in (peer.headers or {}):
+                return None  # a gateway that asks for no key would show to anyone what that peer's key guards
             try:
                 _, body = await self._client.get(f"{peer.origin}/usage?since={since}", peer.headers or {}, PATIENCE)
                 return msgspec.json.decode(body, type=Report)
@@ -109,7 +111,7 @@ class Census:
 
 
 def _peers(config: Config) -> dict[str, Peer]:
-    catalog = config.catalog
-    origins = {peer.host: peer.origin for route in catalog.routes.values() for peer in route.peers} | catalog.gateways
+    catalog = config.catalog  # one of version 1 names peers only in its routes
+    origins = catalog.gateways | {peer.host: peer.origin for route in catalog.routes.values() for peer in route.peers}
     keyed = {replica.host: replica.headers for replica in config.table.replicas}
     return {name: Peer(origin, keyed.get(name)) for name, origin in origins.items()}

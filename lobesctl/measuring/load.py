@@ -56,13 +56,12 @@ def level(subjects: Sequence[tuple[Offered, Subject]], concurrency: int, rounds:
     def client(lane: Offered, subject: Subject) -> tuple[list[Timing | Failure], float]:
         nonlocal unfinished
         outcomes = [_outcome(lane, subject) for _ in range(rounds)]
-        seconds = perf_counter() - began
         with lock:
             owed[lane.name] -= 1
             unfinished -= not owed[lane.name]
-        while unfinished > bool(owed[lane.name]) and isinstance(_outcome(lane, subject), Timing):
-            pass
-        return outcomes, seconds
+        while unfinished > bool(owed[lane.name]) and isinstance(outcomes[-1], Timing):
+            outcomes.append(_outcome(lane, subject))
+        return outcomes, perf_counter() - began
 
     began = perf_counter()
     clients = {each[0].name: [started(partial(client, *each)) for _ in range(concurrency)] for each in subjects}

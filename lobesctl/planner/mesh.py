@@ -31,8 +31,7 @@ class Mesh:
         """A host that could not be planned is None."""
         self.hosts, self.complete, self._registry = hosts, all(hosts.values()), registry
         self.resting = {name: host.origin for name, host in hosts.items() if host and host.settings.maintenance}
-        working = (host for host in hosts.values() if host and not host.settings.maintenance)
-        self.gateways = {host.name: host.origin for host in working if not host.lanes}
+        self.gateways = {name: host.origin for name, host in hosts.items() if host and name not in self.resting}
         self.roles = {name: _role(slot, registry) for name, slot in registry.roles.items()}
         self.tasks = {name: role.task for name, role in self.roles.items()}
         self.servers: dict[str, dict[str, Peer]] = {name: {} for name in self.roles}

@@ -9,6 +9,8 @@ from agent.files import CATALOG, KEYS, MANIFEST, STATE
 from tests.support.box import Box, no_request_fails
 from tests.support.mesh import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def bearer(key):
     return {"headers": {"Authorization": f"Bearer {key}"}}

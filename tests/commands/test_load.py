@@ -45,6 +45,10 @@ def test_together_a_fast_lane_stays_loaded_until_the_slow_one_is_done(mesh):
     assert [row[0] for row in done.rows[1:-1]] == ["cortex", "worker", "embedder", "reranker", "stt", "tts"]
     assert len(spark["embedder"].seen) > 3 == len(spark["cortex"].seen)
 
+    spark["embedder"].seen.clear()
+    both = load(spark, "--concurrency=1", "--all-lobes", "--rounds=1", "--role=cortex", "--role=embedder", "--json")
+    assert len(spark["embedder"].seen) >= both.json["embedder"][0]["requests"] > 1
+
 
 def test_refused_requests_are_counted_with_their_reason(mesh):
     async def refusing(request, answer):

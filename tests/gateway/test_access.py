@@ -103,6 +103,8 @@ def test_a_keyless_gateway_serves_its_own_page_and_listed_origins(mesh):
     host = mesh["open"]
     for headers in ({"Origin": host.origin}, {"Origin": UI}, {"Origin": "http://localhost:9", "Host": "localhost:9"}):
         assert host.chat("cortex", headers=headers).status == 200
+    for name in ("open", "open.local"):
+        assert host.chat("cortex", headers={"Origin": f"http://{name}:9", "Host": f"{name}:9"}).status == 200
     assert host.get("/page/page.js", headers={"Origin": "http://spark:9", "Host": "spark:9"}).status == 200
 
 

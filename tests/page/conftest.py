@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support import needs
 from tests.support.mesh import Host, Mesh
-from tests.support.page import INSECURE, KEY, MARKUP, Page
+from tests.support.page import FOREIGN, INSECURE, KEY, MARKUP, Page
 from tests.support.sound import record, sentence, silence
 from tests.support.talk import with_sidecars
 
@@ -48,7 +48,7 @@ def browser(tmp_path_factory):
     options = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={speech}"]
     options += [
         "--use-fake-ui-for-media-stream",
-        f"--host-resolver-rules=MAP {INSECURE} 127.0.0.1",
+        f"--host-resolver-rules=MAP {INSECURE} 127.0.0.1, MAP {FOREIGN} 127.0.0.1",
         "--no-proxy-server",
     ]
     with sync_playwright() as playwright:

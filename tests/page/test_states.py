@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from contract.catalog import OnDemand
 from contract.keys import Keys
 from contract.state import Trouble
-from tests.support.page import MARKUP
+from tests.support.page import FOREIGN, MARKUP
 
 GOOD, WAIT, BAD = "rgb(20, 115, 79)", "rgb(138, 90, 0)", "rgb(180, 35, 35)"
 
@@ -173,7 +173,24 @@ def test_usage_is_summed_over_the_mesh_and_a_limited_key_sees_only_its_own(mesh,
     assert {*seen["models"], *(each["lane"] for host in seen["hosts"] for each in host["status"]["backends"])} == {
         "bge"
     }
+    page.tab.evaluate("sessionStorage.clear()")
+    page.visit(door, "guest-key")
+    expect(page["#roles summary .name"]).to_have_text(["bge"])
+    assert "thor" in mesh["spark"].get("/page/usage.json").json["lacking"], "spark asks for no key, and thor does"
     assert door.get("/page/mesh.json", keyed=False).status == door.get("/page/usage.json", keyed=False).status == 401
+
+
+def test_a_name_that_the_gateway_refuses_gets_its_remedy_and_no_call_for_a_key(mesh, page):
+    page.tab.goto(f"http://{FOREIGN}:{mesh['spark'].port}")
+    expect(page.tab.get_by_role("alert")).to_contain_text("allowed_hosts")
+    expect(page["#unlock"]).to_be_hidden()
+
+
+def test_a_role_that_is_stopped_here_and_lost_elsewhere_counts_as_down(mesh, page):
+    mesh["spark"].state(marks={"bge": "stopped"})
+    mesh["thor"].stop()
+    page.visit(mesh["spark"])
+    expect(page.role("bge", "state")).to_have_text("unreachable")
 
 
 def test_it_fits_a_phone_and_follows_dark_mode(mesh, page):

@@ -3,6 +3,7 @@
 MARKUP = "<script>document.title='run'</script><img src=x>"
 KEY = "a{b}/c=%41"  # which no subprotocol of a WebSocket may hold as it is
 INSECURE = "box"  # a name for loopback, which the browser does not trust as it does localhost
+FOREIGN = "stranger.test"  # another, which is not the gateway's own
 
 
 class Page:
