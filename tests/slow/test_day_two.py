@@ -21,7 +21,7 @@ class Pair:
         self.inventory, self.listed = folder / "hosts.yml", {}
         for name in ("one", "two"):
             box = Box(folder / name, name=name, lobes_proxy=True, lobes_api_key=None, lobes_client_keys={"guest": None})
-            box.inventory, box.listed = self.inventory, self.listed
+            box.inventory, box.fellows = self.inventory, self.listed
             box.lane("cortex", says=name)
             self.listed[name] = stack.enter_context(box)
         self.one, self.two = self.listed.values()

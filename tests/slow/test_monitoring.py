@@ -7,7 +7,7 @@ import pytest
 import requests
 import yaml
 
-from tests.support import real_engines
+from tests.support import needs
 from tests.support.commands import lobesctl
 from tests.support.mesh import Host, Mesh, eventually, free_port
 
@@ -27,7 +27,7 @@ def mesh(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ask(mesh):
     address = f"127.0.0.1:{free_port()}"
-    command = [real_engines.prometheus() / "prometheus", f"--config.file={mesh.folder}/out/prometheus.yml"]
+    command = [needs.program("prometheus"), f"--config.file={mesh.folder}/out/prometheus.yml"]
     command += [f"--storage.tsdb.path={mesh.folder}/data", f"--web.listen-address={address}"]
 
     def query(expression):
@@ -46,7 +46,7 @@ def ask(mesh):
 
 
 def promtool(*arguments):
-    done = subprocess.run([real_engines.prometheus() / "promtool", *arguments], capture_output=True, text=True)
+    done = subprocess.run([needs.program("promtool"), *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -64,7 +64,7 @@ class Box(Host):
     def __init__(self, folder, card="cpu", adopted=(), shape="gateway-only", name="box", **variables):
         super().__init__(name, shape, adopted, card, ansible_python_interpreter=sys.executable)
         self.folder, self.root, self.inventory = folder, folder / "a folder", folder / "hosts.yml"
-        self.deployment, self.listed = Deployment(str(self.root)), {name: self}  # the hosts of its inventory
+        self.deployment, self.fellows = Deployment(str(self.root)), {name: self}  # the hosts of its inventory
         self.vars |= {"lobes_runtime": "native", "lobes_dir": str(self.root), "lobes_boot": False}
         self.vars |= {"lobes_hf_cache": str(folder / "weights"), "lobes_api_key": "sesame", "lobes_start_timeout": 120}
         self.vars |= {"lobes_programs": {"vllm": script(folder / "vllm", ENGINE)}, **variables}
@@ -120,7 +120,7 @@ class Box(Host):
             guard.stop(str(self.root))
 
     def run(self, *arguments, **options):
-        hosts = {name: box.vars for name, box in self.listed.items()}
+        hosts = {name: box.vars for name, box in self.fellows.items()}
         self.inventory.write_text(yaml.safe_dump({"lobes": {"hosts": hosts}}, sort_keys=False))
         done = lobesctl(*arguments, "-i", self.inventory, **options)
         assert "sesame" not in done.stdout + done.stderr
@@ -141,7 +141,7 @@ class Box(Host):
         return result
 
     def packed(self, stored=None):
-        hosts = {name: box.vars for name, box in self.listed.items()}
+        hosts = {name: box.vars for name, box in self.fellows.items()}
         inventory = Inventory(sources=(str(self.inventory),), hosts=hosts, selected=(self.name,))
         return pack(Fleet(inventory), self.folder, {self.name: stored} if stored else {}, save_keys=True)[self.name]
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 PACKAGES = {"ssh": "openssh-client", "ssh-keygen": "openssh-client", "sshd": "openssh-server"}
-PACKAGES |= {"systemd-analyze": "systemd"}
+PACKAGES |= {"systemd-analyze": "systemd", "promtool": "prometheus"}
 
 
 def program(*names):

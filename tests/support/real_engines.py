@@ -14,7 +14,6 @@ CACHE = Path.home() / ".cache/lobes-test"
 CONVERTER = Path(__file__).with_name("make_models.py")
 LLAMA_CPP = "9222"
 OLLAMA = "0.24"
-PROMETHEUS = "2.34"
 VLLM = "0.32.0"
 
 
@@ -52,15 +51,6 @@ def llama_server():
         install("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", f"llama.cpp={LLAMA_CPP}=cpu*")
 
     return cached(f"llama.cpp-{LLAMA_CPP}", make) / "bin/llama-server"
-
-
-def prometheus():
-    """The folder of `prometheus` and `promtool`."""
-
-    def make(folder):
-        install("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", f"prometheus={PROMETHEUS}")
-
-    return cached(f"prometheus-{PROMETHEUS}", make) / "bin"
 
 
 def ollama():
