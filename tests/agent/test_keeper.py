@@ -209,6 +209,6 @@ def test_going_back_after_a_power_cut_is_finished_though_its_first_try_fails(box
 def test_down_stops_all_though_supervisord_is_dead_and_a_boot_then_starts_nothing(box):
     box.deploy().stop_keeper()
     box.processes("supervisor.supervisord")[0].kill()
-    assert box.step("down")["msg"] in ("stop gateway, coder", "stop coder, gateway")
+    assert box.step("down")["msg"].partition(" once ")[0] in ("stop gateway, coder", "stop coder, gateway")
     lifecycle.boot(box.deployment)
     assert box.processes() == []

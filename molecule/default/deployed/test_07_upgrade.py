@@ -1,5 +1,7 @@
 """One host of the mesh runs the first release, and is upgraded and rolled back under load."""
 
+import json
+
 from tests.support import first_release
 from tests.support.load import steady_load, wait_until_whole
 from tests.support.testbed import changes, eventually
@@ -14,6 +16,9 @@ def test_an_upgrade_and_its_rollback_fail_no_request_and_restart_no_lane(mesh, k
     thor.shell(f"echo '{WITH_HF}' | docker build --tag lobes-test-engine-hf - && chown -R ops /home/ops/.cache")
     for lane in ("cortex", "reranker"):
         mesh.edit_lane("thor", lane, image="lobes-test-engine-hf")
+    store = mesh.folder / ".secrets/keys.json"  # which goes back to what that release wrote
+    keys = json.loads(store.read_text())
+    store.write_text(json.dumps({"version": 1, "hosts": keys["hosts"], "clients": keys["clients"]}))
     mesh.playbook("-l", "thor", project=first_release.unpack(tmp_path))
     wait_until_whole(mesh)
 
