@@ -69,7 +69,9 @@ def test_an_upgrade_and_its_rollback_fail_no_request_and_restart_no_lane(tmp_pat
             no_request_fails(lambda: box.post("/v1/embeddings", {"model": "embedder", "input": "a"})),
         ):
             said = box.run("deploy", "--apply")
-            assert "To do: replace the gateway, load the new configuration, start the keeper." in said
+            assert (
+                "To do: replace the gateway, load the new configuration, load the new keys, start the keeper." in said
+            )
             assert box.get("/status").json["instance"] != old_gateway
             assert (set(box.processes("fake_engine")), health()) == (lanes, before)
             assert "No change." in box.run("deploy", "--apply")
