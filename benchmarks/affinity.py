@@ -23,7 +23,8 @@ from contract.samples import SENTENCE
 from tests.support import real_engines
 from tests.support.mesh import CHAT, Host, Mesh, eventually, free_port
 
-CONVERSATIONS, TURNS, OPENING, TURN = 3, 5, 12, 3  # the last two in sentences
+# Turns are long, since conda-forge's build takes three times as long for 30 tokens as for 40, which go to BLAS.
+CONVERSATIONS, TURNS, OPENING, TURN = 3, 5, 12, 12  # the last two in sentences
 MAX_RATIO = 0.8
 KEYS = {zlib.crc32(json.dumps(key).encode()) % 2: key for key in "abcdefgh"}  # by the replica that each leads to
 
