@@ -30,6 +30,7 @@ class Trouble:
     reason: str = ""  # for the last one
     crashed: bool = False  # it is not running, and waits for its next start
     streak: int = 0  # failures with no healthy spell between them
+    failed_starts: int = 0  # since it last ran
     at: float = 0  # of the last failure or restart, in seconds since 1970
 
 

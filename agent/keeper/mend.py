@@ -83,9 +83,9 @@ class Round:
         self._stop_the_sick()
 
         state, now, processes = self.deployment.state(), time.time(), self.instances.processes()
-        # A start may take many minutes to fail, so a lane that keeps failing goes after the others.
-        failures = {lane: trouble.streak for lane, trouble in state.troubles.items() if trouble.crashed}
-        for lane in sorted(dict.fromkeys([*self.live.lanes, *state.instances]), key=lambda lane: failures.get(lane, 0)):
+        troubles = {lane: state.troubles.get(lane, Trouble()) for lane in (*self.live.lanes, *state.instances)}
+        # A start may take many minutes to fail, so a lane whose start has failed goes after the others.
+        for lane in sorted(troubles, key=lambda lane: troubles[lane].failed_starts):
             instance, mark = state.instances.get(lane), state.marks.get(lane)
             if instance is None or lane in self.on_demand or mark == "stopped":
                 continue
@@ -94,9 +94,10 @@ class Round:
             process = running(processes, instance)
             if process and not (process.orphan and state.held is None):
                 continue
-            waits.append(pauses.left(state.troubles.get(lane, Trouble()), now))
+            waits.append(pauses.left(troubles[lane], now))
             if not waits[-1]:
                 self._start(lane, instance, orphan=process is not None)
+            if waits[-1] <= pauses.WORTH_WAITING:
                 break
         return min(waits)
 
@@ -181,7 +182,7 @@ class Round:
             if not process.orphan:
                 return  # it started beside one that still serves
             self.instances.runtime.stop(process)  # which may be what holds the memory
-        self.troubles.fail(lane, reason)
+        self.troubles.fail_to_start(lane, reason)
         if self.deployment.state().marks.get(lane) != "stopped":
             self.deployment.mark(lane, None)
 

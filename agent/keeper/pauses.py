@@ -9,6 +9,7 @@ from contract.state import Trouble
 # Loading a large model can freeze a box with unified memory, so a lane that cannot run must soon be tried only rarely.
 PAUSES = (0, 2, 5, 15, 60, 300, 900, 1800)
 HEALTHY_SPELL = 300
+WORTH_WAITING = 5  # so that the lanes start in their order after an outage, though one has failed lately
 
 
 def failed(trouble: Trouble, reason: str, now: float) -> Trouble:
@@ -17,7 +18,9 @@ def failed(trouble: Trouble, reason: str, now: float) -> Trouble:
 
 
 def restarted(trouble: Trouble, now: float) -> Trouble:
-    return replace(trouble, restarts=trouble.restarts + 1, crashed=False, at=now) if trouble.crashed else trouble
+    if not trouble.crashed:
+        return trouble
+    return replace(trouble, restarts=trouble.restarts + 1, crashed=False, failed_starts=0, at=now)
 
 
 def left(trouble: Trouble, now: float, longest: float = PAUSES[-1]) -> float:

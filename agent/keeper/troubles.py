@@ -21,6 +21,10 @@ class Troubles:
     def fail(self, lane: str, reason: str, crashed: bool = True) -> None:
         self._note(lane, replace(self._failed(lane, reason), crashed=crashed))
 
+    def fail_to_start(self, lane: str, reason: str) -> None:
+        trouble = self._failed(lane, reason)
+        self._note(lane, replace(trouble, failed_starts=trouble.failed_starts + 1))
+
     def put_down(self, lane: str, reason: str) -> None:
         """For an on-demand lane that has failed while awake: the next request may start it at once."""
         self._note(lane, replace(pauses.restarted(self._failed(lane, reason), time.time()), streak=0))

@@ -149,7 +149,7 @@ class Turn:
             self.instances.uncache()
             self.instances.start(lane, tries=1, resume=kept_its_port and not self.troubles.of(lane).streak)
         except (StepFailed, OSError) as failure:
-            self.troubles.fail(lane, str(failure))
+            self.troubles.fail_to_start(lane, str(failure))
             self.deployment.mark(lane, "asleep")
             if lane in self.deployment.state().candidates:
                 self.instances.withdraw(lane)

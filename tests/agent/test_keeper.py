@@ -9,7 +9,7 @@ import pytest
 from agent import lifecycle
 from agent.errors import StepFailed
 from agent.files import LEASE
-from agent.keeper import guard
+from agent.keeper import guard, pauses
 from agent.keeper.mend import Round
 from contract.state import Trouble
 from tests.support.box import script
@@ -80,16 +80,31 @@ def test_a_lane_that_cannot_start_is_crashed_between_tries_and_keeps_no_other_do
     assert box.deployment.state().troubles.get("coder", Trouble()) == Trouble()
 
 
-def test_a_lane_that_keeps_failing_waits_for_one_that_has_failed_once(box):
+def both_lanes_die(box):
     box.lane("other")
     box.deploy().stop_keeper()
     for lane in ("coder", "other"):
         box.running(lane)[0].kill()
     runtime = box.deployment.runtime(box.deployment.live())
     eventually(lambda: [each.lane for each in runtime.processes() if each.running] == ["gateway"])
-    box.deployment.save(replace(box.deployment.state(), troubles={"coder": Trouble(crashed=True, streak=3)}))
+
+
+def test_a_lane_whose_start_has_failed_waits_for_the_others(box):
+    both_lanes_die(box)
+    (box.folder / "coder.die").write_text("The weights are damaged.")
     one_round(box)
-    assert [len(box.starts(lane)) for lane in ("coder", "other")] == [1, 2]
+    (box.folder / "coder.die").unlink()
+    time.sleep(pauses.left(box.deployment.state().troubles["coder"], time.time()))
+    one_round(box)
+    assert (box.running("coder"), len(box.running("other"))) == ([], 1)
+
+
+@pytest.mark.parametrize(("streak", "first"), [(1, "coder"), (4, "other")])
+def test_after_an_outage_a_lane_that_was_restarted_lately_keeps_its_turn_unless_its_pause_is_long(box, streak, first):
+    both_lanes_die(box)
+    box.deployment.save(replace(box.deployment.state(), troubles={"coder": Trouble(streak=streak, at=time.time())}))
+    up = eventually(lambda: one_round(box) or [lane for lane in ("coder", "other") if box.running(lane)], PATIENCE)
+    assert up == [first]
 
 
 def test_a_gateway_that_supervisord_is_restarting_is_left_to_start(box):

@@ -43,7 +43,8 @@ def ask(client, role):
 
 
 def wait_until_whole(testbed):
-    eventually(lambda: all(host.ready_roles() == ROLES for host in testbed))
+    """A replica makes a role ready, so that alone does not say that each host has started its own lanes."""
+    eventually(lambda: all(host.ready_roles() == ROLES and host.runs_its_lanes() for host in testbed))
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import time
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import openai
@@ -68,7 +69,16 @@ class Host:
         return len(self.shell(f"docker ps --quiet --filter label=lobes.lane={lane}").split())
 
     def state(self):
-        return json.loads(self.shell(f"cat {LOBES_DIR}/config/state.json"))
+        """Empty under the first release, which kept none."""
+        return json.loads(self.shell(f"cat {LOBES_DIR}/config/state.json 2>/dev/null || echo {{}}"))
+
+    def runs_its_lanes(self):
+        running, state = self.containers(), self.state()
+        resting = {lane for lane, mark in state.get("marks", {}).items() if mark in ("stopped", "asleep")}
+        return state.get("instances", {}).keys() - resting <= running.keys() and not state.get("candidates")
+
+    def start_times(self):
+        return {lane: datetime.fromisoformat(each["State"]["StartedAt"]) for lane, each in self.containers().items()}
 
     def release(self):
         return json.loads(self.shell(f"cat {LOBES_DIR}/release.json"))["id"]

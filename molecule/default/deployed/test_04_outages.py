@@ -1,7 +1,6 @@
 """Hosts that are off, come back, or have lost a container or their Docker."""
 
 import time
-from datetime import datetime
 
 from tests.support.load import SLOW, ask, steady_load, wait_until_whole
 from tests.support.testbed import LOBES_DIR, changes, eventually
@@ -28,13 +27,13 @@ def test_a_frozen_lane_loses_its_traffic_to_a_replica_and_is_restarted(mesh, key
 
 def test_a_restart_of_docker_heals_with_no_deploy(mesh, key):
     thor = mesh["thor"]
-    before = {lane: each["State"]["StartedAt"] for lane, each in thor.containers().items()}
+    before = thor.start_times()
 
     with steady_load(mesh, key, roles=["embedder"], hosts=["spark", "orin"]):
         thor.shell("systemctl restart docker")
         eventually(lambda: {each["health"] for each in thor.backends(key).values()} == {"ok"})
 
-    after = {lane: each["State"]["StartedAt"] for lane, each in thor.containers().items()}
+    after = thor.start_times()
     assert all(after[lane] > before[lane] for lane in ("gateway", "cortex", "reranker"))
     wait_until_whole(mesh)
     ask(mesh["orin"].client(key), "reranker")
@@ -52,6 +51,8 @@ def test_one_host_deploys_with_the_others_switched_off_and_they_come_back(mesh, 
 
     wait_until_whole(mesh)
     assert mesh.touched_since(before) == {("thor", "cortex"), ("thor", "reranker")}
+    started = mesh["spark"].start_times()  # whose cortex was restarted not long ago
+    assert sorted(started, key=started.get) == ["gateway", "cortex", "embedder"]
 
 
 def test_an_unreachable_host_is_named_while_the_others_are_mended_and_it_boots_in_order(mesh, key):
@@ -68,7 +69,7 @@ def test_an_unreachable_host_is_named_while_the_others_are_mended_and_it_boots_i
         ask(spark.client(key), "embedder")
 
     wait_until_whole(mesh)
-    started = {lane: datetime.fromisoformat(each["State"]["StartedAt"]) for lane, each in thor.containers().items()}
+    started = thor.start_times()
     assert sorted(started, key=started.get) == ["gateway", "cortex", "reranker"]
     assert (started["reranker"] - started["cortex"]).total_seconds() > int(LOADING["FAKE_LOAD_SECONDS"])
 

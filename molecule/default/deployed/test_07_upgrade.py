@@ -23,7 +23,7 @@ def test_an_upgrade_and_its_rollback_fail_no_request_and_restart_no_lane(mesh, k
     wait_until_whole(mesh)
 
     def lanes():
-        return {lane: each["State"]["StartedAt"] for lane, each in thor.containers().items() if lane != "gateway"}
+        return {lane: started for lane, started in thor.start_times().items() if lane != "gateway"}
 
     def gateway():
         return thor.get("/status", key)[1]["instance"]
