@@ -26,6 +26,9 @@ from gateway.usage.meter import Meter
 SANE_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
 CLOSE_CODES = {401: WSCloseCode.POLICY_VIOLATION, 403: WSCloseCode.POLICY_VIOLATION, 503: WSCloseCode.TRY_AGAIN_LATER}
 FLOOD_PAUSE = (1, 3)  # seconds. They vary, or the flood would come back all at once.
+ENDING_SECONDS = (
+    0.25  # A client takes a stream's last event for its end, and may ask again before the stream has closed.
+)
 
 
 class Call:
@@ -63,12 +66,15 @@ class Call:
 
     async def admit(self) -> None:
         """Count the request against its key's limits, or refuse it, before any of its body is read."""
-        limits, allowance, now = self.caller.limits, self.gateway.allowances[self.key], time.monotonic()
+        limits, allowance = self.caller.limits, self.gateway.allowances[self.key]
         assert limits
         # A realtime session is one open request with all that it asks for, and a spoken reply is one request.
         if in_session := self.request.headers.get(SESSION) in self.gateway.sessions:
             a_minute = None if self.request.path == "/v1/audio/speech" else limits.requests_per_minute
             limits = replace(limits, concurrent=None, requests_per_minute=a_minute)
+        if limits.concurrent is not None and allowance.open >= limits.concurrent:
+            await asyncio.sleep(ENDING_SECONDS)
+        now = time.monotonic()
         try:
             self.headers |= allowance.take(limits, self.gateway.ledger.tokens_today(self.key), now, time.time())
         except ApiError:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -152,6 +153,20 @@ def test_each_limit_holds_for_its_own_key_and_outlasts_a_reload(mesh, front):
     eventually(lambda: front.chat("coder", headers=key("single")).status == 200)
     assert front.post(CHAT, b"{", headers=key("single")).status == 400
     assert front.chat("coder", headers=key("single")).status == 200
+
+
+def test_a_caller_that_has_read_a_streams_last_event_may_ask_again_before_the_stream_has_closed(front):
+    events, never = b'data: {"a":1}\n\ndata: [DONE]\n\n', threading.Event()
+    front["coder"].streams(events, never)
+    with closing(front.open("POST", CHAT, chat_body("coder", stream=True), key("single"))) as first:
+        reply = first.getresponse()
+        assert reply.read(len(events)) == events
+        with closing(front.open("POST", CHAT, chat_body("cortex"), key("single"))) as second:
+            time.sleep(0.01)  # so that the gateway has the request first
+            reply.close()
+            first.close()
+            assert second.getresponse().status == 200
+    never.set()
 
 
 def test_a_lane_that_is_taken_from_a_key_is_gone_as_a_fallback_and_for_a_body_that_is_still_arriving(mesh):
