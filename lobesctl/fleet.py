@@ -156,7 +156,9 @@ class Fleet:
         for entries, name in missing:
             entries[name] = [keystore.new_key(store)]
         # Else a revoked key would return with its name. An inventory without keys may only share the folder.
-        revoked = store.clients.keys() - {DEFAULT_CLIENT, *self.generated_clients()} if self._is_keyed else set()
+        unlisted = store.clients.keys() - {DEFAULT_CLIENT, *self.generated_clients()} if self._is_keyed else set()
+        elsewhere = {each for name in store.members.keys() - self.members.keys() for each in store.members[name].held}
+        revoked = [client for client in unlisted if elsewhere.isdisjoint(map(fingerprint, store.clients[client]))]
         for client in revoked:
             store.replaced += map(fingerprint, store.clients.pop(client))
         return bool(missing or revoked)

@@ -98,3 +98,15 @@ def test_a_host_that_left_is_named_under_any_name_of_the_inventory_even_if_it_as
     send_keys(fresh)
     assert without_b(fresh.with_name("other.yml")).ways_in == []
     assert [each[:10] for each in without_b(fresh.rename(fresh.with_name("fleet.yml"))).ways_in] == ["b has left"]
+
+
+def test_an_inventory_forgets_its_own_revoked_key_but_not_that_of_another_in_its_folder(fresh):
+    def deploy(inventory, name, *clients):
+        keyed = host(client_keys=dict.fromkeys(clients))
+        inventory.write_text(yaml.safe_dump({"lobes": {"hosts": {name: keyed}}}))
+        send_keys(inventory)
+        return keystore.read(inventory.parent).clients
+
+    guest = deploy(fresh, "a", "guest")["guest"]
+    assert deploy(fresh.with_name("staging.yml"), "c", "tester")["guest"] == guest
+    assert deploy(fresh.with_name("staging.yml"), "c", "ci").keys() == {"default", "guest", "ci"}
