@@ -7,6 +7,14 @@ LONGEST = (
 )
 
 
+@pytest.fixture
+def mesh(running_mesh):
+    """The folder's own `running_mesh`, as it was before any test changed it."""
+    running_mesh.render()
+    running_mesh.reset()
+    return running_mesh
+
+
 def group(item):
     return "demo" if item.path.parent.name == "models" else item.path.stem
 

@@ -44,13 +44,6 @@ def running_mesh(tmp_path_factory):
 
 
 @pytest.fixture
-def mesh(running_mesh):
-    running_mesh.render()
-    running_mesh.reset()
-    return running_mesh
-
-
-@pytest.fixture
 def silent_port():
     """Accepts connections and never answers, as a frozen host does."""
     with socket.create_server(("127.0.0.1", 0)) as listener:

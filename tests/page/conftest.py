@@ -33,13 +33,6 @@ def running_mesh(tmp_path_factory):
         yield mesh
 
 
-@pytest.fixture
-def mesh(running_mesh):
-    running_mesh.render()
-    running_mesh.reset()
-    return running_mesh
-
-
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     chromium = needs.program("chromium", "chromium-browser", "google-chrome")
