@@ -100,7 +100,7 @@
         - name: The lock is given back
           ansible.builtin.import_tasks: tasks/unlock.yml
 
-- name: Name the hosts that were left out
+- name: Account for the hosts that took no part
   hosts: pending:settled
   gather_facts: false
   vars:
