@@ -78,7 +78,8 @@ class Round:
             go_back(self.deployment, self.live, state.held.boot)
             return 0
         waits = [self._gateway(), DEPLOY_SECONDS if self.deploying else IDLE_SECONDS]
-        if self.deploying and state.candidates:
+        gateway_is_next = waits[0] <= pauses.WORTH_WAITING and not self.troubles.of(GATEWAY).failed_starts
+        if gateway_is_next or (self.deploying and state.candidates):
             return min(waits)
         self._stop_the_sick()
 
@@ -116,7 +117,7 @@ class Round:
             try:
                 gateway.ensure()
             except StepFailed as failure:
-                self.troubles.fail(GATEWAY, str(failure))
+                self.troubles.fail_to_start(GATEWAY, str(failure))
                 return RETRY_SECONDS
         if self.troubles.of(GATEWAY).crashed:
             self._recover(GATEWAY)

@@ -4,6 +4,7 @@ import sys
 import time
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from agent import lifecycle
@@ -23,6 +24,11 @@ PATIENCE = 120
 def comes_back(box, lane, starts):
     eventually(lambda: len(box.starts(lane)) >= starts and box.says(lane), PATIENCE)
     assert len(box.starts(lane)) == starts
+
+
+def the_only(box, having):
+    """A child looks like its parent for an instant."""
+    return eventually(lambda: len(found := box.processes(having)) == 1 and found[0])
 
 
 def one_round(box):
@@ -107,7 +113,23 @@ def test_after_an_outage_a_lane_that_was_restarted_lately_keeps_its_turn_unless_
     assert up == [first]
 
 
-def test_a_gateway_that_supervisord_is_restarting_is_left_to_start(box):
+def test_after_a_second_reboot_in_a_row_the_gateway_still_starts_before_the_lanes(box, capfd):
+    lifecycle.halt(box.deploy().deployment)
+    box.deployment.save(replace(box.deployment.state(), troubles={"gateway": Trouble(streak=1, at=time.time())}))
+    eventually(lambda: one_round(box) or box.running("coder"), PATIENCE)
+    log = capfd.readouterr().err
+    assert log.index("gateway is up") < log.index("coder is up")
+
+
+def test_a_gateway_that_cannot_start_keeps_no_lane_down(box):
+    lifecycle.halt(box.deploy().deployment)
+    before_the_gateway_starts(box, "exit 1")
+    one_round(box)
+    assert box.running("coder")
+
+
+def test_a_gateway_that_supervisord_is_restarting_is_left_to_start(box, monkeypatch):
+    monkeypatch.setattr("agent.http.PROBE_SECONDS", PATIENCE)
     box.deploy().stop_keeper()
     before_the_gateway_starts(box, f'echo $$ >> "{box.folder}/gateway.pids"; sleep 2')
     box.processes("-m gateway")[0].kill()
@@ -137,7 +159,10 @@ def test_after_supervisord_dies_all_runs_under_a_new_one(box):
     old.kill()
 
     def supervised():
-        parents = {process.ppid() for process in (*box.processes("-m gateway"), *box.running("coder"))}
+        try:
+            parents = {process.ppid() for process in (*box.processes("-m gateway"), *box.running("coder"))}
+        except psutil.NoSuchProcess:
+            return False
         return parents == {process.pid for process in box.processes("supervisor.supervisord")} != {old.pid}
 
     eventually(supervised, PATIENCE)
@@ -147,18 +172,18 @@ def test_after_supervisord_dies_all_runs_under_a_new_one(box):
 def test_either_process_of_the_keeper_brings_the_other_back(box):
     box.deploy()
     for verb in ("watch", "guard"):
-        [victim] = eventually(lambda verb=verb: box.processes(f"agent {verb}"))
+        victim = the_only(box, f"agent {verb}")
         victim.kill()
         eventually(lambda verb=verb, victim=victim: set(box.processes(f"agent {verb}")) - {victim}, PATIENCE)
     box.running("coder")[0].kill()
     comes_back(box, "coder", 2)
-    assert len(box.processes("agent guard")) == 1
+    assert the_only(box, "agent guard")
 
 
 def test_a_frozen_guard_is_replaced(box):
     box.deploy()
     eventually(lambda: box.processes("agent watch"))
-    [frozen] = box.processes("agent guard")
+    frozen = the_only(box, "agent guard")
     frozen.suspend()
     eventually(lambda: frozen not in box.processes(), PATIENCE)
     eventually(lambda: guard.is_running(str(box.root)) and box.processes("agent watch"))
