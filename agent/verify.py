@@ -31,12 +31,12 @@ def verify(lane: Lane, service: Service) -> None:
 
 
 def _generate(lane: Lane, service: Service) -> None:
-    options = samples.NO_THINKING if service.thinks else {}
+    options: Json = {"temperature": 0} | (samples.NO_THINKING if service.thinks else {})  # so that luck decides nothing
     for model, fields in {lane.model.id: lane.fields, **lane.adapters}.items():
-        message = _choice(lane, samples.chat(model, "Say hello.", max_tokens=8, **options, **fields))["message"]
+        message = _choice(lane, samples.chat(model, "Say hello.", max_tokens=8, **options | fields))["message"]
         _expect(any(map(message.get, ("content", "reasoning_content", "reasoning"))), f"{model} said nothing")
     if lane.model.tools and service.forces_tools:
-        choice = _choice(lane, samples.tool_call(lane.model.id, **options, **lane.fields))
+        choice = _choice(lane, samples.tool_call(lane.model.id, **options | lane.fields))
         _expect(choice["message"].get("tool_calls") or _was_calling(choice), "it made no tool call when told to")
 
 
