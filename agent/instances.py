@@ -139,7 +139,13 @@ class Instances:
 
     def uncache(self) -> None:
         """Stands in for dropping the page cache, which needs root: most of it is weights."""
-        for path in Path(self.release.hf_cache).expanduser().glob("hub/*/blobs/*") if self.release.drop_caches else ():
+        if not self.release.drop_caches:
+            return
+        fetched = Path(self.release.hf_cache).expanduser().glob("hub/*/blobs/*")
+        local = [Path(path) for service in self.release.services for path in service.paths]
+        # A split GGUF is named by its first file.
+        beside = (file for path in local for file in (path.parent.glob("*.gguf") if path.is_file() else path.glob("*")))
+        for path in (*fetched, *beside):
             with suppress(OSError), path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

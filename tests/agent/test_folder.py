@@ -12,6 +12,7 @@ import pytest
 from agent import lease
 from agent.errors import StepFailed
 from agent.files import LEASE, MANIFEST, RELEASES, flocked
+from agent.instances import Instances
 from agent.rollout import stage
 from contract.stored import dump
 from lobesctl import holder
@@ -129,3 +130,19 @@ def test_prune_removes_only_fetched_things_that_no_kept_release_needs(box, monke
     assert all(path.exists() for path in owners) and not (box.root / "envs/old").exists()
     assert box.step("prune")["msg"] == "nothing to remove"
     assert "the weights of acme/shared" in stage.missing(box.deployment, box.deployment.release(releases[1]))
+
+
+def test_the_page_cache_is_freed_of_local_models_too(box, monkeypatch):
+    files = [
+        box.folder / "models" / name
+        for name in ("coder/a.safetensors", "b-00001-of-00002.gguf", "b-00002-of-00002.gguf")
+    ]
+    for file in files:
+        file.touch()
+    box.vars["lobes_lanes"]["split"] = {"model": str(files[1]), "task": "generate", "context": 256}
+    box.vars["lobes_programs"]["llama.cpp"] = sys.executable
+    release = replace(box.deployment.release(box.stage()), drop_caches=True)
+    freed = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda descriptor, *_: freed.append(os.fstat(descriptor).st_ino))
+    Instances(box.deployment, release).uncache()
+    assert set(freed) == {file.stat().st_ino for file in files}
