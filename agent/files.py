@@ -6,7 +6,7 @@ import fcntl
 import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CATALOG = "config/catalog.json"
@@ -45,13 +45,19 @@ def write(path: Path, content: bytes, private: bool = False) -> bool:
 def write_together(files: Mapping[Path, bytes], private: Collection[Path] = ()) -> bool:
     """All are on the disk before the first is put in place, so that a reader is unlikely to meet only some."""
     drafts = {path: path.with_name(f".{path.name}.new") for path, content in files.items() if read(path) != content}
-    for path, draft in drafts.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.unlink(missing_ok=True)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600 if path in private else 0o644), "wb") as file:
-            file.write(files[path])
-            file.flush()
-            os.fsync(file.fileno())
+    try:
+        for path, draft in drafts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.unlink(missing_ok=True)
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600 if path in private else 0o644), "wb") as file:
+                file.write(files[path])
+                file.flush()
+                os.fsync(file.fileno())
+    except OSError:
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+        raise
     for path, draft in drafts.items():
         draft.replace(path)
     return bool(drafts)

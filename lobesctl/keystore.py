@@ -1,12 +1,12 @@
 """The keys that this controller generated, in `.secrets/keys.json` beside the inventory."""
 
 import fcntl
-import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from agent import files
 from agent.rollout.changes import fingerprint
 from contract import stored
 from contract.keys import Store
@@ -58,9 +58,4 @@ def edit(folder: Path) -> Iterator[Store]:
         store = read(folder)
         yield store
         store.version = Store().version
-        draft = target.with_suffix(".new")
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(stored.dump(store))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        files.write(target, stored.dump(store), private=True)

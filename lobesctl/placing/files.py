@@ -1,6 +1,5 @@
 """Finds the file that gives each host its `lobes_lanes`, and changes it there."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from agent.files import write_together
 from lobesctl.errors import Failure
 from lobesctl.inventory import YAML_SUFFIXES
 from lobesctl.placing import splice
@@ -49,19 +49,11 @@ def edited(
 
 def save(texts: Mapping[Path, str]) -> None:
     """Every draft is whole before the first takes its place. A link stays a link, and a private file private."""
-    drafts = {path.resolve(): path.resolve().with_name(f".{path.name}.new") for path in texts}
-    try:
-        for (path, draft), text in zip(drafts.items(), texts.values(), strict=True):
-            path.parent.mkdir(exist_ok=True)
-            draft.touch()
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.write_bytes(text.encode())
-        for path, draft in drafts.items():
-            draft.replace(path)
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+    contents = {path.resolve(): text.encode() for path, text in texts.items()}
+    modes = {path: path.stat().st_mode for path in contents if path.exists()}
+    write_together(contents, private=modes.keys())
+    for path, mode in modes.items():
+        path.chmod(mode)
 
 
 class _Files:

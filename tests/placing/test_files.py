@@ -130,5 +130,5 @@ def test_a_link_stays_a_link_and_a_private_file_private(tmp_path):
 def test_if_one_file_cannot_be_written_none_is(tmp_path):
     (tmp_path / "hosts.yml").write_text("old")
     with pytest.raises(OSError):
-        files.save({tmp_path / "hosts.yml": "new", tmp_path / "no/such/a.yml": "new"})
+        files.save({tmp_path / "hosts.yml": "new", tmp_path / "hosts.yml/a.yml": "new"})
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"hosts.yml": "old"}
