@@ -49,6 +49,11 @@ def metrics_key(own: str) -> str:
     return f"lobes-metrics-{hmac.new(own.encode(), b'metrics', 'sha256').hexdigest()[:40]}"
 
 
+def session_mark(own: str) -> str:
+    """It shows that a realtime session made a request, also to a gateway that has replaced the session's own."""
+    return hmac.new(own.encode(), b"session", "sha256").hexdigest()
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Member:
     """A host that was sent keys. This is all that is known of it once the inventory has lost it."""

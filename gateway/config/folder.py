@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from contract import stored
 from contract.catalog import Catalog
-from contract.keys import Keys
+from contract.keys import Keys, session_mark
 from contract.state import Marks, State, in_force
 from gateway.config.table import Table
 from gateway.errors import Fatal
@@ -32,6 +32,7 @@ class Config:
         except ValueError as fault:
             raise Fatal(f"catalog.json has a bad lane url: {fault}. Render or deploy it again.") from None
         self.callers = callers_by_key(keys, self.table)
+        self.session_marks = dict.fromkeys(map(session_mark, keys.own))  # the newest first
         self.shared = sum(not (each.limits and each.limits.metrics_only) for each in self.callers.values()) > 1
         self.digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 

@@ -1,7 +1,6 @@
 """The requests of a conversation. They go to its own gateway, with the caller's key, like any client's."""
 
 import re
-import secrets
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -56,7 +55,7 @@ class Chunk(Struct):
 
 class Errands:
     def __init__(self, call: Call) -> None:
-        self._call, self.secret = call, secrets.token_urlsafe()
+        self._call = call
 
     def lane_named(self, model: str | None) -> str | None:
         return generate_lane(self._call.gateway.folder.config.table, model)
@@ -111,7 +110,8 @@ class Errands:
         headers = {name: given[name] for name in CARRIED if name in given and given[name].isprintable()}
         if (key := socket_key(call.request)) and key.isprintable():
             headers.setdefault("X-Api-Key", key)
-        headers |= {"Content-Type": "application/json", "X-Request-Id": call.id, SESSION: self.secret}
+        mark = next(iter(call.gateway.folder.config.session_marks), "")
+        headers |= {"Content-Type": "application/json", "X-Request-Id": call.id, SESSION: mark}
         url, limits = URL.build(scheme="http", host=host, port=port, path=path), call.config.settings
         pieces = (msgspec.json.encode(body),)
         reply = await call.gateway.client.post(str(url), headers, pieces, replace(limits, read_timeout=PATIENCE))

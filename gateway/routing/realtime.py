@@ -34,16 +34,14 @@ async def realtime(call: Call) -> web.StreamResponse:
         message = "/v1/realtime is a WebSocket. Connect with a WebSocket client, or POST to /v1/audio/transcriptions."
         raise ApiError(426, "upgrade_required", message, {"Upgrade": "websocket"})
     call.start_meter()
-    order, errands = targets(call, choose(call, "stt")), Errands(call)
+    order = targets(call, choose(call, "stt"))
     if call.marker is not None:
         return await Session(call, caller, None).run(order)
-    conversation = Conversation(errands, call.request.query.get("model"))
-    call.gateway.sessions.add(errands.secret)
+    conversation = Conversation(Errands(call), call.request.query.get("model"))
     try:
         return await Session(call, caller, conversation).run(order)
     finally:
         conversation.close()
-        call.gateway.sessions.discard(errands.secret)
 
 
 class Session:

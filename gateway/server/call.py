@@ -69,7 +69,7 @@ class Call:
         limits, allowance = self.caller.limits, self.gateway.allowances[self.key]
         assert limits
         # A realtime session is one open request with all that it asks for, and a spoken reply is one request.
-        if in_session := self.request.headers.get(SESSION) in self.gateway.sessions:
+        if in_session := self.request.headers.get(SESSION) in self.config.session_marks:
             a_minute = None if self.request.path == "/v1/audio/speech" else limits.requests_per_minute
             limits = replace(limits, concurrent=None, requests_per_minute=a_minute)
         if limits.concurrent is not None and allowance.open >= limits.concurrent:

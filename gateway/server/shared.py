@@ -29,7 +29,6 @@ class Gateway:
         self.wants = Wants(folder.path, self.refresh)
         self.ledger = Ledger(folder.path.parent / USAGE)
         self.allowances: defaultdict[str, Allowance] = defaultdict(Allowance)  # by the name of a limited key
-        self.sessions: set[str] = set()  # the secret of each open realtime session
         self.predecessor: Predecessor | None = None
         self.draining = False
         self.token_id_keys: set[str] = set()  # the names of those that have sent token ids to be embedded

@@ -9,12 +9,18 @@ from dataclasses import replace
 import pytest
 
 from tests.support.mesh import CHAT, Host, Mesh, chat_body, eventually, free_port
+from tests.support.talk import talk, transcript_of, with_sidecars
 
 
 @pytest.fixture
-def box(tmp_path):
+def host():
+    return Host("box", "spark-lobe", ["cortex"])
+
+
+@pytest.fixture
+def box(tmp_path, host):
     """Its `swap()` starts another gateway, and returns the one that this replaces."""
-    host, processes = Host("box", "spark-lobe", ["cortex"]), []
+    processes = []
     host.handover = tmp_path / ("longer-than-a-socket-path-may-be-" * 4) / "gateway.sock"
 
     def swap():
@@ -26,7 +32,8 @@ def box(tmp_path):
     host.swap, mesh = swap, Mesh(tmp_path, host)
     try:
         mesh.render()
-        host["cortex"].reset()
+        for lane in host.lanes.values():
+            lane.reset()
         swap()
         yield host
     finally:
@@ -142,3 +149,17 @@ def test_a_successor_may_widen_an_address_to_all(box):
     box.write("catalog.json", replace(box.catalog, listen=("127.0.0.1", "0.0.0.0")))
     assert box.swap().wait(30) == 0
     socket.create_connection(("127.0.0.2", box.port)).close()
+
+
+class TestAConversation:
+    @pytest.fixture
+    def host(self):
+        solo = {"solo": {"key": "solo-key", "concurrent": 1, "requests_per_minute": 1}}
+        lanes = ["cortex", "stt", "tts"]
+        return with_sidecars(Host("box", "spark-lobe", lanes, lobes_api_key="box-key", lobes_client_keys=solo))
+
+    def test_its_clauses_count_against_no_limit_at_the_successor_either(self, box):
+        box["cortex"].engine.text = answer = "It is Paris. That is on the Seine."
+        with talk(box.origin, "solo-key") as session:
+            box.swap()
+            assert transcript_of(session.ask()) == answer
