@@ -2,7 +2,9 @@
 
 import re
 
-THINK, THOUGHT = "<think>", "</think>"
+THOUGHT_TAGS = ("<think>", "</think>", "[THINK]", "[/THINK]")
+THOUGHT_TAG = re.compile("|".join(map(re.escape, THOUGHT_TAGS)))
+PART_OF_A_TAG = re.compile(rf"(?:{'|'.join(re.escape(tag[:n]) for tag in THOUGHT_TAGS for n in range(len(tag)))})\Z")
 
 # In characters. The first clause is short, so that speech starts at once; whole sentences sound better after it.
 FIRST_CLAUSE, LATER_CLAUSE, LONGEST = 16, 100, 300
@@ -39,11 +41,10 @@ class Thoughts:
 
     def without(self, text: str) -> str:
         rest, shown = self._held + text, ""
-        while (tag := THOUGHT if self._thinking else THINK) in rest:
-            before, _, rest = rest.partition(tag)
-            shown += "" if self._thinking else before
-            self._thinking = not self._thinking
-        self._held = next((tag[:n] for n in range(len(tag) - 1, 0, -1) if rest.endswith(tag[:n])), "")
+        while tag := THOUGHT_TAG.search(rest):
+            shown += "" if self._thinking else rest[: tag.start()]
+            self._thinking, rest = "/" not in tag[0], rest[tag.end() :]
+        self._held = PART_OF_A_TAG.findall(rest)[0]
         shown += "" if self._thinking else rest.removesuffix(self._held)
         shown = shown if self._begun else shown.lstrip()
         self._begun = self._begun or bool(shown)

@@ -42,6 +42,8 @@ def said(text, size):
         ("| a | b |\n|---|:-:|\n| 1 | 2 |", ["a, b", " 1, 2"]),
         ("\n<think>Secret. Plan.</think>\nA < b <th", ["A < b <th"]),
         ("<think>Never closed.", []),
+        ("[THINK]Hm, [let] me see.[/THINK]See [T]his.", ["See This."]),
+        ("</think>\n\nThe template opened it.", ["The template opened it."]),
         ("你好。再见。", ["你好。", "再见。"]),
     ],
 )
