@@ -15,7 +15,7 @@ from lobesctl.planner.mesh import Mesh
 from lobesctl.planner.network import dialled, is_loopback
 from lobesctl.planner.registry import Registry
 from lobesctl.planner.settings import is_ours, meant
-from lobesctl.planner.sizing import remarks
+from lobesctl.planner.sizing import remarks, room
 
 
 def warnings(inventory: Mapping[str, Mapping[str, Any]], mesh: Mesh, registry: Registry) -> tuple[str, ...]:
@@ -63,6 +63,18 @@ def _of_host(host: Host) -> Iterator[str]:
             yield from adapter_of(registry.engines[lane.engine]).warnings(lane, settings, registry)
             yield from _of_lane(lane, registry)
             yield from remarks.warnings(lane, registry, host.card)
+    yield from _of_conversations(host)
+
+
+def _of_conversations(host: Host) -> Iterator[str]:
+    lanes = host.lanes.values()
+    if (stt := host.lanes.get("stt")) and stt.given.on_demand:
+        partners = (lane for lane in lanes if lane.given.on_demand and lane.task in ("generate", "tts"))
+        if shut_out := [lane.name for lane in partners if not room.fit_at_once(lanes, host.card.ceiling, [stt, lane])]:
+            yield (
+                f"{', '.join(shut_out)} cannot wake beside stt, which a spoken conversation keeps awake, so it would "
+                "get no answer there. Make room for both, or run stt on another host."
+            )
 
 
 def _of_origin(host: Host, apart: bool) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import pytest
 
 from lobesctl.errors import Refusal
-from tests.support.planning import planned
+from tests.support.planning import host, plan, planned
 
 
 def lane(share, **more):
@@ -54,3 +54,13 @@ def test_a_cpu_has_a_ceiling_only_where_its_memory_is_stated():
 )
 def test_settings_that_a_lane_cannot_have_are_refused(card, given, said):
     assert said in refusal(card, {"a": lane(0.1, **given)}, gpus=2)
+
+
+def test_a_lane_that_cannot_wake_beside_stt_is_named_since_a_conversation_would_wait_for_itself():
+    def warned(share):
+        lanes = {"stt": {"on_demand": True}, "small": lane(0.1, on_demand=True), "cortex": {"enabled": False}}
+        box = host("spark", "spark-lobe", audio=True, lanes=lanes | {"big": lane(share, on_demand=True)})
+        return [each.partition(",")[0] for each in plan({"box": box}).warnings if "conversation" in each]
+
+    assert warned(0.64) == ["box: big cannot wake beside stt"]
+    assert warned(0.5) == []

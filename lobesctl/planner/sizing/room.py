@@ -1,6 +1,7 @@
 """Whether lanes fit on a host. Each GPU has its own ceiling, and lanes on demand take turns."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 
 from lobesctl.planner.lanes import LanePlan
 
@@ -33,13 +34,16 @@ def peak(lanes: Collection[LanePlan], gpu: int) -> float:
     return max((total(crowd) for index, crowd in crowds(lanes) if index == gpu), default=0)
 
 
+def fit_at_once(lanes: Collection[LanePlan], ceiling: float | None, awake: list[LanePlan]) -> bool:
+    """Whether these lanes on demand have room beside those that are always on."""
+    running = [*(lane for lane in lanes if not lane.given.on_demand), *awake]
+    gpus = {gpu for lane in awake for gpu in lane.gpus}
+    return not ceiling or all(total(each for each in running if gpu in each.gpus) <= ceiling for gpu in gpus)
+
+
 def awake_together(lanes: Collection[LanePlan], ceiling: float | None) -> Iterator[list[LanePlan]]:
     """The sets of lanes on demand that fit at once, and leave room for no other."""
-    always = [lane for lane in lanes if not lane.given.on_demand]
-
-    def fits(awake: list[LanePlan]) -> bool:
-        gpus = {gpu for lane in awake for gpu in lane.gpus}
-        return not ceiling or all(total(each for each in always + awake if gpu in each.gpus) <= ceiling for gpu in gpus)
+    fits = partial(fit_at_once, lanes, ceiling)
 
     def grown(awake: list[LanePlan], undecided: list[LanePlan], asleep: list[LanePlan]) -> Iterator[list[LanePlan]]:
         undecided = [lane for lane in undecided if fits([*awake, lane])]
