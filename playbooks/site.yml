@@ -13,26 +13,26 @@
   hosts: resting
   gather_facts: false
   tasks:
-    - name: It is known whether the host is on
-      lobes_host: {step: locate, dir: "{{ planned.hosts[inventory_hostname].dir }}"}
-      register: found
-      ignore_unreachable: true
-
-    - name: The operator knows of one that is off
-      ansible.builtin.debug:
-        msg: In maintenance, and out of reach. Unless a deploy has stopped it, it serves with its old keys when it is on.
-      when: found is unreachable
-
-    - name: One that is off is left alone
-      ansible.builtin.meta: end_host
-      when: found is unreachable
-
-    - name: The host has its plan
-      ansible.builtin.set_fact:
-        plan: "{{ planned.hosts[inventory_hostname] | combine(found.host) }}"
-
     - name: The host is stopped, if it is well enough for that
       block:
+        - name: It is known whether the host is on
+          lobes_host: {step: locate, dir: "{{ planned.hosts[inventory_hostname].dir }}"}
+          register: found
+          ignore_unreachable: true
+
+        - name: The operator knows of one that is off
+          ansible.builtin.debug:
+            msg: In maintenance, and out of reach. Unless a deploy has stopped it, it serves with its old keys when it is on.
+          when: found is unreachable
+
+        - name: One that is off is left alone
+          ansible.builtin.meta: end_host
+          when: found is unreachable
+
+        - name: The host has its plan
+          ansible.builtin.set_fact:
+            plan: "{{ planned.hosts[inventory_hostname] | combine(found.host) }}"
+
         - name: The host is stopped
           ansible.builtin.import_tasks: tasks/down.yml
 

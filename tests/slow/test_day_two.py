@@ -81,6 +81,12 @@ def test_a_host_rests_through_a_rotation_and_comes_back_with_the_keys_of_today(p
     assert (two.chat("cortex", **key).speaker, two.chat("cortex", **guest).status) == ("two", 401)
 
 
+def test_a_host_that_rests_because_it_is_broken_fails_no_deploy(pair):
+    pair.two.vars |= {"lobes_maintenance": True, "ansible_python_interpreter": "/bin/false"}
+    assert "two: In maintenance, and it cannot be stopped." in pair.says("deploy", "--apply")
+    assert pair.one.post("/v1/embeddings", {"model": "embedder", "input": "a"}, **pair.key("default")).status == 503
+
+
 def test_replicas_restart_in_turn_and_a_failure_spares_the_next(pair):
     one, two, key = pair.one, pair.two, pair.key("default")
     assert "one: restart cortex side by side" in pair.says("restart", "Cortex")
