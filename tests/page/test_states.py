@@ -6,8 +6,9 @@ from dataclasses import replace
 from playwright.sync_api import expect
 
 from contract.catalog import OnDemand
-from contract.keys import Keys
+from contract.keys import Keys, LimitedKey
 from contract.state import Trouble
+from tests.support.mesh import eventually
 from tests.support.page import FOREIGN, MARKUP
 
 GOOD, WAIT, BAD = "rgb(20, 115, 79)", "rgb(138, 90, 0)", "rgb(180, 35, 35)"
@@ -178,6 +179,16 @@ def test_usage_is_summed_over_the_mesh_and_a_limited_key_sees_only_its_own(mesh,
     expect(page["#roles summary .name"]).to_have_text(["bge"])
     assert "thor" in mesh["spark"].get("/page/usage.json").json["lacking"], "spark asks for no key, and thor does"
     assert door.get("/page/mesh.json", keyed=False).status == door.get("/page/usage.json", keyed=False).status == 401
+
+
+def test_a_key_that_may_use_only_an_adapter_sees_that_and_not_its_lane(mesh, page):
+    spark = mesh["spark"]
+    spark.state(instances={"cortex": spark.instance("cortex", adapters={"poet": {}})})
+    spark.write("keys.json", Keys(own=("sesame",), limited={"bard": LimitedKey(key="bard-key", lanes=("poet",))}))
+    eventually(lambda: spark.get("/status").status == 401)
+    page.visit(spark, "bard-key")
+    expect(page["#roles summary .name"]).to_have_text(["poet"])
+    expect(page.role("poet", "state")).to_have_text("ready")
 
 
 def test_a_name_that_the_gateway_refuses_gets_its_remedy_and_no_call_for_a_key(mesh, page):
