@@ -22,7 +22,8 @@ def demo(tmp_path_factory):
     root = Path(kept) if kept else tmp_path_factory.mktemp("demo") / "lobes"
     catalog = root / "config/catalog.json"
     port = msgspec.json.decode(catalog.read_bytes(), type=Catalog).port if catalog.exists() else free_port()
-    variables = {"lobes_dir": str(root), "lobes_port": port}
+    # Tests that run beside it keep to lower ports.
+    variables = {"lobes_dir": str(root), "lobes_port": port, "lobes_lane_port": 30600}
 
     hosts = yaml.safe_load(DEMO_INVENTORY.read_text())
     hosts["lobes"]["hosts"]["local"] |= variables

@@ -202,7 +202,7 @@ def no_request_fails(ask):
         while not done.wait(0.02):
             try:
                 statuses[ask().status] += 1
-            except OSError as error:
+            except Exception as error:
                 statuses[repr(error)] += 1
 
     thread = threading.Thread(target=keep_asking)

@@ -8,6 +8,7 @@
 
 import hashlib
 import http.client
+import itertools
 import json
 import os
 import random
@@ -27,20 +28,20 @@ from tests.support.lane import Exchange, Lane
 from tests.support.planning import plan
 
 CHAT = "/v1/chat/completions"
-_handed_out = set()
+_handed_out, _turns = set(), itertools.count()
 
 
 def free_port():
     """A port below the ephemeral range, so that no outgoing connection takes it meanwhile.
 
     It is never 100 to 109 above another, where the plan puts that host's lanes. Each of pytest's workers has
-    its own blocks of ports.
+    its own blocks of ports, and takes them in turn, so that the hosts of a test plan no lanes on the same ports.
     """
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     blocks = range(10000, 20000, 200)[worker :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))]
     draw = random.SystemRandom()
     while True:
-        port = draw.choice(blocks) + draw.randrange(90)
+        port = blocks[next(_turns) % len(blocks)] + draw.randrange(90)
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             if port not in _handed_out:
@@ -227,7 +228,8 @@ class Mesh:
 
     def _settled(self, host):
         assert host.process.poll() is None, host.log.read_text()
-        status = host.get("/status").json
+        if "backends" not in (status := host.get("/status").json):
+            return False  # it still has the keys that a test gave it
         own = [each for each in status["backends"] if each["lane"] in host.lanes]
         lanes = [each["health"] == "ok" and not each.get("reason") for each in own]
         links = [

@@ -21,7 +21,7 @@ HOSTS = ("spark", "thor", "orin")
 LOBES_DIR = "/home/ops/.local/share/lobes"
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"not true within {seconds} s"

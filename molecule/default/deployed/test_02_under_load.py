@@ -56,7 +56,8 @@ def test_the_gateway_is_upgraded_and_rolled_back(mesh, key, tmp_path):
 
     # Each old gateway leaves by itself, once its last caller has.
     eventually(lambda: all(host.copies("gateway") == 1 for host in mesh))
-    assert {lane for _, lane in mesh.touched_since(before)} == {"gateway"}
+    # A rollback may start the first gateway's container again, so only the versions show that it was replaced.
+    assert {lane for _, lane in mesh.touched_since(before)} <= {"gateway"}
     for host in mesh:
         assert counted(host) > earlier[host]
         assert host.shell(f"find {LOBES_DIR}/run -name usage.db -size +0")

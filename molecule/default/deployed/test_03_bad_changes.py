@@ -78,7 +78,7 @@ def kill_a_deploy(mesh, hosts, once):
         [*mesh.ansible, "site.yml", "-l", hosts], cwd=PROJECT, env=operator_environment(), process_group=0, **quiet
     ) as deploy:
         try:
-            eventually(once, 300)
+            eventually(once)
         finally:
             os.killpg(deploy.pid, signal.SIGKILL)
 

@@ -82,7 +82,7 @@ def test_nothing_on_a_host_that_was_retired_while_off_opens_another(mesh):
     eventually(lambda: thor.get("/status", held["own"][0])[0] == 200)
 
     assert {mesh[name].get("/status", key)[0] for name in STAYING for key in keys} == {401}
-    eventually(lambda: {link["fault"] for link in thor.get("/status", keys[0])[1]["peers"]} == {"wrong_key"})
+    eventually(lambda: {link["fault"] for link in thor.get("/status", keys[0])[1].get("peers", [])} == {"wrong_key"})
     assert "thor" not in mesh.lobesctl("doctor")
     ask(mesh["orin"].client(mesh.key()), "cortex")
     mesh.inventory.write_text(listed)
