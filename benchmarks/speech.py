@@ -19,13 +19,14 @@ from benchmarks import rig
 from gateway.conversation.protocol import INSTRUCTIONS
 from gateway.conversation.script import Clauses
 from tests.support.mesh import eventually
-from tests.support.sound import record, silence
-from tests.support.talk import QUESTION, talk
+from tests.support.sound import record, silence, stream
+from tests.support.talk import QUESTION, Talk, talk
 
 MAX_TURN, MAX_LONG_TEXT, MAX_STOP = 1.2, 1.3, 0.3
 SENTENCE = "The old lighthouse keeper climbed the stairs at dusk and lit the lamp."
 LONG_TEXT = (f"{SENTENCE} " * 30)[:2000]
 TOKENS = 48
+FIRST_WORDS = 12_000  # samples: half a second, which is sent at once
 SETTINGS = {"temperature": 0, "max_output_tokens": TOKENS, "audio": {"input": {"transcription": {"language": "en"}}}}
 SETTLE_SECONDS = 1  # a lane finishes the piece that it has begun
 
@@ -66,14 +67,18 @@ class Bench:
             self.seconds["turn"].append(time.perf_counter() - ended)
             session.until("response.done")
 
-            session.write("Tell me a long story.")
-            session.send("response.create", response={"max_output_tokens": 500})
-            session.until("output_audio.delta")
-            cancelled = time.perf_counter()
-            session.send("response.cancel")
-            assert session.until("response.done")[-1].response.status == "cancelled"
-            eventually(self.is_free)
-            self.seconds["stop"].append(time.perf_counter() - cancelled)
+            self.interrupt(session, "cancel", lambda: session.send("response.cancel"))
+            self.interrupt(session, "barge-in", lambda: stream(session.connection, self.question[:FIRST_WORDS]))
+
+    def interrupt(self, session: Talk, name: str, send: Callable[[], object]) -> None:
+        session.write("Tell me a long story.")
+        session.send("response.create", response={"max_output_tokens": 500})
+        session.until("output_audio.delta")
+        began = time.perf_counter()
+        send()
+        assert session.until("response.done")[-1].response.status == "cancelled"
+        eventually(self.is_free)
+        self.seconds[name].append(time.perf_counter() - began)
 
     def is_free(self) -> bool:
         return not any(
@@ -109,13 +114,15 @@ def main() -> None:
     for name, each in took.items():
         print(f"{name:15} {each * 1000:7.0f} ms")
     turn = took["turn"] / (took["transcription"] + took["first clause"] + took["speaking it"])
-    long, stop = took["long text"] / took["first sentence"], max(bench.seconds["stop"])
+    long = took["long text"] / took["first sentence"]
+    cancel, barge_in = max(bench.seconds["cancel"]), max(bench.seconds["barge-in"])
     rig.judge(
         {
             f"A reply starts in {turn:.2f} times the time of its parts, limit {MAX_TURN}": turn <= MAX_TURN,
             f"A long text starts in {long:.2f} times its first sentence's, limit {MAX_LONG_TEXT}": long
             <= MAX_LONG_TEXT,
-            f"The slowest cancel freed both lanes in {stop:.3f} s, limit {MAX_STOP}": stop <= MAX_STOP,
+            f"The slowest cancel freed both lanes in {cancel:.3f} s, limit {MAX_STOP}": cancel <= MAX_STOP,
+            f"The slowest barge-in freed both lanes in {barge_in:.3f} s, limit {MAX_STOP}": barge_in <= MAX_STOP,
         }
     )
 
