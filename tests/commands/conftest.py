@@ -54,6 +54,7 @@ def silent_port():
 @pytest.fixture(scope="package")
 def sshd(tmp_path_factory):
     """A real SSH server on loopback, which admits this user with one key."""
+    needs.program("ssh")
     folder, port = tmp_path_factory.mktemp("sshd"), free_port()
     for name in ("host", "user"):
         subprocess.run([needs.program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)

@@ -6,6 +6,7 @@ import os
 import pytest
 import yaml
 
+from tests.support import needs
 from tests.support.commands import lobesctl
 from tests.support.mesh import free_port
 
@@ -73,15 +74,21 @@ def test_a_host_is_asked_over_ssh(init, sshd):
     assert host["lobes_shape"] == "spark-lobe" and host["lobes_origin"].endswith(":8000")
 
 
+def test_an_unreachable_host_writes_nothing(init):
+    needs.program("ssh")
+    done, host = init(f"127.0.0.1:{free_port()}", status=1)
+    assert "SSH fails" in done.stderr
+    assert host is None
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ([f"127.0.0.1:{free_port()}"], "SSH fails"),
         (["http://127.0.0.1:8000"], "Write it as for ssh"),
         (["--shape", "thor-wroker"], "Did you mean 'thor-worker'?"),
         (["--shape", "thor-worker"], "cannot run worker"),
     ],
-    ids=["unreachable", "url", "misspelt", "unfit"],
+    ids=["url", "misspelt", "unfit"],
 )
 def test_a_failure_writes_nothing(init, arguments, words):
     done, host = init(*arguments, status=1)
