@@ -77,6 +77,7 @@ class Search:
                 try:
                     return await self._try(target)
                 except AttemptFailed as failure:
+                    failure.__traceback__ = failure.__context__ = None  # their frames lead back here, and hold the body
                     self._failures[key] = target, failure
                 # Whoever verifies a lane wants to hear of its fault.
                 verifies = call.override and not target.host and call.gateway.monitor.lane(target).mark == "verifying"

@@ -84,6 +84,7 @@ class Connection(asyncio.Protocol):
         self._connections.idle.pop(self, None)
         self._connections.busy.discard(self)
         self._http.connection_lost(exc)
+        self._last_body = None  # only a collection frees a connection, and a refused body may lie unread
 
     def refuse(self, fault: BaseException) -> None:
         """Answer broken HTTP in the API's error shape, ahead of aiohttp's plain text."""

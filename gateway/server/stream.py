@@ -20,7 +20,7 @@ class EventStream:
         self._request, self._prepare = request, prepare
         self.response: web.StreamResponse | None = None  # once the caller has had its 200
         self.written_at = time.monotonic()
-        self._keeper = asyncio.create_task(self._keep_open())
+        self._keeper: asyncio.Task[None] | None = asyncio.create_task(self._keep_open())
 
     async def open(self, headers: Mapping[str, str]) -> web.StreamResponse:
         """Send the 200, unless it has gone already."""
@@ -43,7 +43,10 @@ class EventStream:
         return self.response
 
     def stop(self) -> None:
-        self._keeper.cancel()
+        if self._keeper:
+            self._keeper.cancel()
+        # A cancelled task keeps its frames, and through them would keep the whole call until a collection.
+        self._keeper = None
 
     async def _keep_open(self) -> None:
         with suppress(ConnectionError):

@@ -120,6 +120,7 @@ class Pool:
                     server_hostname=host if secure else None,
                 )
         except OSError as fault:
+            fault.__traceback__ = None  # one of its frames holds it in turn, and the others hold the request
             raise Unreachable(why_unreachable(fault)) from None
         return connection
 

@@ -91,6 +91,7 @@ class Reply:
             connection.pool.keep(connection)
         else:
             transport.abort()  # closing would wait for a lane that has stopped reading
+        self._fault = self.upload = None  # their frames lead back here, and hold the request
 
     def fail(self, fault: Exception) -> None:
         self._fault = self._fault or fault
