@@ -20,7 +20,7 @@ async def serve(port: int, engine: str) -> None:
 
     async def relay(request: web.BaseRequest) -> web.StreamResponse:
         reply = await client.post(
-            engine + request.path, JSON, (await request.content.read(),), settings, request.method
+            engine + request.path, list(JSON.items()), (await request.content.read(),), settings, request.method
         )
         try:
             if (body := reply.arrived()) is not None:

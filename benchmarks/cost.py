@@ -35,7 +35,7 @@ class Work:
     turns: int = 1  # a round. A shared machine changes speed within seconds, so short work needs many.
 
 
-SMALL = Work(rig.history(1000, max_tokens=1), 4000, 32, 1.4, turns=2)
+SMALL = Work(rig.history(1000, max_tokens=1), 1000, 32, 1.4, turns=8)
 WORKS = {
     "1 KB request (µs)": SMALL,
     "500 KB history (µs)": Work(rig.history(500_000, max_tokens=1), 400, 8, 0.6, turns=8),

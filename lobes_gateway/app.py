@@ -11,7 +11,8 @@ from msgspec import Struct
 from lobes_gateway.admin import metrics, models, page, reports, revocations, usage
 from lobes_gateway.errors import ApiError, error_of_reply
 from lobes_gateway.http import access
-from lobes_gateway.http.server import CallerConnection, CallerConnections
+from lobes_gateway.http.request import Request
+from lobes_gateway.http.server import CallerConnections
 from lobes_gateway.proxy import handlers, responses, speech, tokens
 from lobes_gateway.proxy.context import RequestContext
 from lobes_gateway.proxy.gateway import Gateway
@@ -89,12 +90,10 @@ class Server:
         self.connections = CallerConnections(self.serve, lambda: gateway.folder.config.settings.read_timeout)
         self.requests: set[RequestContext] = set()
 
-    async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def serve(self, request: Request) -> web.StreamResponse:
         """Answer any request: find its endpoint, check its key and limits, run the handler, and record the outcome."""
-        connection: CallerConnection = request.protocol  # type: ignore[assignment]
-        if request.path in SYNONYMS:
-            request = request.clone(rel_url=request.rel_url.with_path(SYNONYMS[request.path], keep_query=True))
-        ctx = RequestContext.of(self._gateway, connection, request)
+        connection = request.connection
+        ctx = RequestContext.of(self._gateway, request, SYNONYMS.get(request.path, request.path))
         endpoint = ENDPOINTS.get(ctx.path) or _by_pattern(ctx.path)
         self.requests.add(ctx)
         self.connections.idle.pop(connection, None)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import random
 import threading
 import time
 import traceback
@@ -20,6 +19,7 @@ BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 3
 BACKLOG = 10_000  # lines
 STDERR = 2
 
+_ids: list[str] = []  # for the next requests. One system call makes many.
 _lines: SimpleQueue[tuple[float, str, tuple[object, ...]] | None] = SimpleQueue()  # None ends the writer
 dropped_lines = {"backlog": 0, "unwritable": 0}  # one count for each thread, so that they need no lock
 
@@ -39,13 +39,14 @@ class Metrics:
     def __init__(self) -> None:
         self.durations: defaultdict[Labels, Times] = defaultdict(Times)  # by role, outcome, place, key and via
         self.first_bytes: defaultdict[Labels, Times] = defaultdict(Times)  # by the same
-        self.in_flight: defaultdict[Labels, int] = defaultdict(int)  # by role, place and key
         self.loads: Counter[str] = Counter()  # by on-demand lane
         self.waits: defaultdict[Labels, Times] = defaultdict(Times)  # by on-demand lane
 
 
 def request_id() -> str:
-    return random.getrandbits(96).to_bytes(12).hex()
+    if not _ids:
+        _ids.extend(os.urandom(12 * 64).hex(" ", 12).split())
+    return _ids.pop()
 
 
 def log(line: str, *values: object) -> None:

@@ -1,5 +1,6 @@
 """`GET /metrics`: the requests' numbers, the usage and the figures of `/status`, in Prometheus' format."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 
@@ -36,10 +37,20 @@ async def metrics(ctx: RequestContext) -> web.Response:
     return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
 
 
+def _in_flight(gateway: Gateway) -> Counter[Labels]:
+    """Count the open requests by role, place and key. Those that had a request earlier stay, as zero."""
+    ended = gateway.metrics.durations
+    counts: Counter[Labels] = Counter({(role, place, key): 0 for role, _, place, key, _ in ended if place != "none"})
+    for (peer, _), requests in gateway.monitor.in_flight.items():
+        counts.update((each.request.role, "peer" if peer else "local", each.request.caller.name) for each in requests)
+    return counts
+
+
 class Scrape(Collector):
     def __init__(self, gateway: Gateway, status: Status) -> None:
         gateway.recorder.flush()
         self._numbers, self._usage, self._status = gateway.metrics, gateway.ledger.totals(), status
+        self._in_flight = _in_flight(gateway)
 
     def collect(self) -> list[Metric]:
         return [*self._of_requests(), *self._of_status(), *self._of_box()]
@@ -50,7 +61,7 @@ class Scrape(Collector):
         yield _counter("lobes_requests", "Requests for a role.", REQUEST, requests)
         yield _histogram("lobes_request_duration_seconds", "Until the end of the reply.", REQUEST, numbers.durations)
         yield _histogram("lobes_time_to_first_byte_seconds", "Until the reply starts.", REQUEST, numbers.first_bytes)
-        in_flight = numbers.in_flight.items()
+        in_flight = self._in_flight.items()
         yield _gauge("lobes_requests_in_flight", "Open to a lane or peer.", ("role", "place", "key"), in_flight)
         loads = (((lane,), count) for lane, count in numbers.loads.items())
         yield _counter("lobes_lane_loads", "Times that an on-demand lane woke.", LANE, loads)

@@ -53,6 +53,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.error: str | None = None
+        self._paths = {name: path / name for name in ("catalog.json", "keys.json", "state.json")}
         self._files = self._read()
         learned = Learned()
         with suppress(OSError, serialization.Unreadable):  # peers will tell it again
@@ -85,13 +86,14 @@ class Folder:
 
     def _read(self) -> dict[str, bytes]:
         files = {}
-        for name in ("catalog.json", "keys.json", "state.json"):
+        for name, path in self._paths.items():
             try:
-                with suppress(FileNotFoundError):
-                    files[name] = (self.path / name).read_bytes()
+                files[name] = path.read_bytes()
+            except FileNotFoundError:
+                continue
             except OSError as fault:
                 self._files = {}
-                raise Fatal(f"Cannot read {self.path / name}: {fault.strerror}.") from None
+                raise Fatal(f"Cannot read {path}: {fault.strerror}.") from None
         return files
 
 

@@ -10,7 +10,7 @@ from lobes_contract.guard import GuardReport
 from lobes_contract.state import DesiredState, State, Trouble
 from lobes_contract.status import WAKEABLE, EngineMetrics, Health, Heat, LinkFault, Pressure, SystemMemory
 from lobes_gateway.config.table import Table, Target
-from lobes_gateway.health.passive import PassiveHealth
+from lobes_gateway.health.passive import OpenRequest, PassiveHealth
 
 LinkVerdict = tuple[LinkFault | None, str | None]  # of a link, with the reason
 LOADING_LIMIT = 30 * 60  # after a reboot, the lanes load in turn, for up to 7 minutes each
@@ -203,7 +203,7 @@ class Monitor:
         self._links: defaultdict[tuple[str, str], LinkHealth] = defaultdict(LinkHealth)
         self._changed = asyncio.Event()
         self.recheck: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)  # by url: probe it now
-        self.in_flight: defaultdict[tuple[str | None, str], int] = defaultdict(int)  # by peer and lane
+        self.in_flight: defaultdict[tuple[str | None, str], set[OpenRequest]] = defaultdict(set)  # by peer and lane
         self.used_at: dict[str, float] = {}  # by on-demand lane: when its last request ended
         self.keeper_alive: bool | None = None  # None where no keeper has ever run
         self.keeper_lost_at: float | None = None
@@ -261,7 +261,7 @@ class Monitor:
         await self._changed.wait()
 
     def load(self, target: Target) -> int:
-        return self.in_flight[target.host, target.lane] + self.of(target).others
+        return len(self.in_flight[target.host, target.lane]) + self.of(target).others
 
     def sheds(self, settings: GatewaySettings) -> bool:
         return bool(self.danger) or self.swap > settings.swap_threshold or self.iowait > settings.iowait_threshold

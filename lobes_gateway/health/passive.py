@@ -4,13 +4,13 @@ A failed request or a long silence proves nothing. It asks for a trial, which is
 trial decides. Every method is given the time, so that this module can be tested without a clock.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec import Struct
 
 from lobes_contract.catalog import GatewaySettings
+from lobes_gateway.config.callers import Caller
 
 OPENING = 3  # pieces of a stream that an engine may send before its model has done anything
 CONFIRMED = 2  # trials that failed in a row
@@ -34,20 +34,24 @@ class Thresholds:
 
 
 class Progress(Protocol):
+    role: str
+    caller: Caller
     heard: int  # pieces of a streamed reply so far
 
 
 class OpenRequest(Struct, eq=False):
     """A request that a target has not finished."""
 
-    caller: Progress
+    request: Progress
     began: float
-    hedge: Callable[[], None] = lambda: None  # sends the request to a replica too, if it may go there
-    heard: int = OPENING
+    heard: int  # pieces that show nothing new
+
+    def hedge(self) -> None:
+        """Send the request to a replica too, if it may go there."""
 
     def moved(self) -> bool:
         """Return whether the reply has grown since the last call."""
-        before, self.heard = self.heard, max(self.heard, self.caller.heard)
+        before, self.heard = self.heard, max(self.heard, self.request.heard)
         return self.heard > before
 
 

@@ -46,7 +46,7 @@ async def probe_peer(
         known.up = fault in (None, "other_model") and lane is not None and lane.health == "ok"
         known.on_demand, known.crowded = (lane.on_demand, lane.crowded) if lane else (False, False)
         known.health, known.in_flight = (lane.health, lane.in_flight) if lane else (None, 0)
-        known.others = max(known.in_flight - monitor.in_flight[link.host, link.lane], 0)
+        known.others = max(known.in_flight - len(monitor.in_flight[link.host, link.lane]), 0)
         known.degraded, known.shed = (lane.doubted, lane.shed) if lane else (False, False)
         if lane:
             known.passive.worked(time.monotonic())  # the peer sees the engine's counters, so silence is for it to judge

@@ -5,7 +5,6 @@ Probes and WebSockets use aiohttp's.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import closing
 from functools import lru_cache
@@ -14,13 +13,15 @@ import aiohttp
 from yarl import URL
 
 from lobes_contract.catalog import GatewaySettings
-from lobes_gateway.http.pool import Connection, Pool, Unreachable, socket_to, why_unreachable
-from lobes_gateway.http.reply import MAX_SHORT_BODY, Dropped, Garbled, Reply, Stale, Unfinished
+from lobes_gateway.http.connection import Connection, Pieces
+from lobes_gateway.http.headers import Headers
+from lobes_gateway.http.pool import Pool, Unreachable, socket_to, why_unreachable
+from lobes_gateway.http.reply import MAX_SHORT_BODY, Garbled, Reply, Unfinished
 
 FAULTS = (aiohttp.ClientError, OSError)
 CROSSING = 0.5  # seconds within which a close may have crossed our request on the wire
-OWN_CONNECTION = {"Connection": "close"}  # the request gets a new connection, which is not kept
-Pieces = tuple[bytes | memoryview, ...]
+CLOSE = ("Connection", "close")
+OWN_CONNECTION = dict([CLOSE])  # the request gets a new connection, which is not kept
 
 
 class Rejected(Exception):
@@ -49,40 +50,36 @@ class Client:
         for origin in self._pools.keys() - {str(URL(url).origin()) for url in urls}:
             self._pools.pop(origin).close()
 
-    async def get(self, url: str, headers: Mapping[str, str], seconds: float) -> tuple[int, bytes]:
+    async def get(self, url: str, headers: Mapping[str, str] | Headers, seconds: float) -> tuple[int, bytes]:
         async with asyncio.timeout(seconds), self._session.get(url, headers=headers, allow_redirects=False) as reply:
             return reply.status, await reply.read()
 
-    async def post(
-        self, url: str, headers: Mapping[str, str], pieces: Pieces, limits: GatewaySettings, method: str = "POST"
-    ) -> Reply:
-        """Send a request once, and return its reply when the head has come.
+    def post(
+        self, url: str, headers: Headers, pieces: Pieces, limits: GatewaySettings, method: str = "POST"
+    ) -> Awaitable[Reply]:
+        """Send a request once, and return its reply when the head has come. Await it at once: it may be on its way.
 
         Raises Stale if a kept connection seems to have been closed as idle. A server that reads a request and hangs up
         looks the same, so the caller decides whether to resend. That never happens with OWN_CONNECTION in the headers.
         """
         pool, head = self._prepare(method, url, headers, sum(map(len, pieces)))
-        kept = None if "Connection" in headers else pool.take()
-        connection = kept or await pool.dial(limits.connect_timeout)
-        reply, sent = _send(connection, (head, *pieces), limits), time.monotonic()
-        try:
-            return await reply.head()
-        except Dropped:
-            if not kept or reply.begun or time.monotonic() - sent > CROSSING:
-                raise
-        raise Stale
+        kept = None if CLOSE in headers else pool.take()
+        if kept is None:
+            return _send_on_new(pool, (head, *pieces), limits)
+        return kept.send((head, *pieces), limits.read_timeout, stale_within=CROSSING).head()
 
     async def fetch(
         self, url: str, headers: dict[str, str], body: bytes, limits: GatewaySettings, method: str = "POST"
     ) -> tuple[int, bytes]:
         """Send a request on a connection of its own, and return the status and body of its short reply."""
-        with closing(await self.post(url, headers | OWN_CONNECTION, (body,), limits, method)) as reply:
+        sent = list((headers | OWN_CONNECTION).items())
+        with closing(await self.post(url, sent, (body,), limits, method)) as reply:
             return reply.status, await reply.read()
 
     async def upload(
         self,
         url: str,
-        headers: Mapping[str, str],
+        headers: Headers,
         chunks: AsyncIterator[bytes],
         limits: GatewaySettings,
         length: int | None = None,
@@ -90,12 +87,12 @@ class Client:
         """Send a body as it arrives. It cannot always be sent twice, so it gets a new connection."""
         pool, head = self._prepare("POST", url, headers, length)
         connection = await pool.dial(limits.connect_timeout)
-        reply = _send(connection, (head,), limits)
+        reply = connection.send((head,), limits.read_timeout)
         reply.upload = asyncio.create_task(_upload(connection, reply, chunks, chunked=length is None))
         return await reply.head()
 
     async def websocket(
-        self, url: str, headers: Mapping[str, str], max_message: int, limits: GatewaySettings
+        self, url: str, headers: Headers, max_message: int, limits: GatewaySettings
     ) -> aiohttp.ClientWebSocketResponse:
         # aiohttp pings after `heartbeat` seconds of silence, and waits half as long again.
         heartbeat = limits.read_timeout * 2 / 3
@@ -107,13 +104,13 @@ class Client:
         except TimeoutError as fault:
             raise Unreachable(why_unreachable(fault)) from None
 
-    def _prepare(self, method: str, url: str, headers: Mapping[str, str], length: int | None) -> tuple[Pool, bytes]:
+    def _prepare(self, method: str, url: str, headers: Headers, length: int | None) -> tuple[Pool, bytes]:
         origin, opening = _request_start(method, url)
         if origin not in self._pools:
             self._pools[origin] = Pool(URL(origin))
         framing = "Transfer-Encoding: chunked" if length is None else f"Content-Length: {length}"
         # Every value has been checked to be printable, so none can start another line.
-        lines = "\r\n".join([opening, *map(": ".join, headers.items()), framing, "\r\n"])
+        lines = "\r\n".join([opening, *map(": ".join, headers), framing, "\r\n"])
         return self._pools[origin], lines.encode()
 
 
@@ -142,11 +139,9 @@ def describe(fault: BaseException) -> str:
     return "it dropped the connection"
 
 
-def _send(connection: Connection, pieces: Pieces, limits: GatewaySettings) -> Reply:
-    if connection.transport.is_closing():
-        raise Dropped
-    connection.transport.writelines(pieces)
-    return Reply(connection, limits.read_timeout)
+async def _send_on_new(pool: Pool, pieces: Pieces, limits: GatewaySettings) -> Reply:
+    connection = await pool.dial(limits.connect_timeout)
+    return await connection.send(pieces, limits.read_timeout).head()
 
 
 async def _upload(connection: Connection, reply: Reply, chunks: AsyncIterator[bytes], *, chunked: bool) -> None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from multidict import CIMultiDict
+from multidict import istr
+
+Headers = list[tuple[str, str]]  # names and values
 
 MAX_REMEMBERED = 256  # names, and characters of one
 # Hop-by-hop headers, and those that describe bytes which the gateway frames anew.
@@ -18,10 +20,13 @@ NOT_FORWARDED = NEVER | {
     *("authorization", "x-api-key", "api-key", "cookie"),
     *("host", "origin", "expect", "accept-encoding", "forwarded", "x-lobes-proxied", "x-lobes-session"),
     *("x-lobes-caller", "x-lobes-model"),
+    *("content-type", "x-lobes-no-fallback", "x-lobes-engines-left"),  # set anew, like all of a target's own
 }
 CALLER = "X-Lobes-Caller"  # on a forward: the fingerprint of the key that entered the mesh
 SESSION = "X-Lobes-Session"  # on the requests that a realtime session makes of its own gateway
 NO_FALLBACK = "X-Lobes-No-Fallback"  # on a forward: the caller's key may not use the lane that would stand in
+# Nearly every reply has these. As plain strings, a multidict would convert them each time.
+REQUEST_ID, TIER, TIER_REASON = istr("X-Request-Id"), istr("X-Lobes-Tier"), istr("X-Lobes-Tier-Reason")
 # Cookies, headers that may hold a lane's address, and those that this gateway sets itself.
 NOT_RETURNED = NEVER | {
     *("set-cookie", "location", "content-location", "link", "alt-svc", "refresh"),
@@ -29,26 +34,36 @@ NOT_RETURNED = NEVER | {
 }
 
 
-class HeaderFilter(dict[str, bool]):
-    """Remembers for each name whether it passes, since nearly all requests have the same few."""
+class HeaderFilter(dict[str | bytes, str]):
+    """Maps the name of a header that passes to itself as text, and any other name to "".
+
+    It remembers, since nearly all requests have the same few. A reply's parser gives names as bytes.
+    """
 
     def __init__(self, dropped: frozenset[str]) -> None:
         self._dropped = dropped
 
-    def __missing__(self, name: str) -> bool:
-        passes = name.lower() not in self._dropped and not name.lower().startswith(FAMILIES)
+    def __missing__(self, name: str | bytes) -> str:
+        passed: str = istr(name if isinstance(name, str) else name.decode("latin-1"))
+        if passed.lower() in self._dropped or passed.lower().startswith(FAMILIES):
+            passed = ""
         if len(self) < MAX_REMEMBERED and len(name) < MAX_REMEMBERED:
-            self[name] = passes
-        return passes
+            self[name] = passed
+        return passed
 
-    def of(self, headers: Mapping[str, str]) -> CIMultiDict[str]:
+    def of(self, headers: Mapping[str, str]) -> Headers:
         """Return the headers that pass."""
         # Bytes that are not UTF-8 arrive as surrogates, which cannot be written again.
-        passed = CIMultiDict([header for header in headers.items() if self[header[0]] and header[1].isprintable()])
-        if "Connection" in headers:
-            for name in headers["Connection"].split(","):
-                passed.popall(name.strip(), None)
-        return passed
+        passed = [(name, value) for name, value in headers.items() if self[name] and value.isprintable()]
+        if "Connection" not in headers:
+            return passed
+        named = named_by(headers["Connection"])
+        return [(name, value) for name, value in passed if name.lower() not in named]
+
+
+def named_by(connection: str) -> list[str]:
+    """Return the names in a `Connection` header. Those headers belong to one hop."""
+    return [name.strip() for name in connection.lower().split(",")]
 
 
 FORWARDED, RETURNED = HeaderFilter(NOT_FORWARDED), HeaderFilter(NOT_RETURNED)

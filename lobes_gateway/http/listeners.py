@@ -18,7 +18,7 @@ BACKLOG = 4096
 
 
 class Listeners:
-    def __init__(self, accept: Callable[[], asyncio.Protocol], names: tuple[str, ...], port: int) -> None:
+    def __init__(self, accept: Callable[[], asyncio.BaseProtocol], names: tuple[str, ...], port: int) -> None:
         self._accept, self._names, self._port = accept, names, port
         self.sockets: dict[str, socket.socket] = {}
         self._servers: list[asyncio.Server] = []

@@ -1,20 +1,16 @@
 """Connections to one lane or peer: opening them, keeping them for the next request, and closing them."""
 
 import asyncio
-import math
 import os
 import socket
 import ssl
 from functools import cache
-from typing import TYPE_CHECKING, cast
 
 from aiohappyeyeballs import AddrInfoType, start_connection
 from yarl import URL
 
 from lobes_contract.access import is_loopback
-
-if TYPE_CHECKING:
-    from lobes_gateway.http.reply import Reply
+from lobes_gateway.http.connection import Connection
 
 KEEP_IDLE = 4  # vLLM drops idle connections after 5 s
 KEEP_ADDRESSES = 10
@@ -22,53 +18,6 @@ KEEP_ADDRESSES = 10
 
 class Unreachable(OSError):
     """No connection was made. Its text is the cause in plain words."""
-
-
-class Connection(asyncio.Protocol):
-    """Hands what arrives to the reply that is being read."""
-
-    transport: asyncio.Transport
-
-    def __init__(self, pool: "Pool") -> None:
-        self.pool, self.loop = pool, pool.loop
-        self.reply: Reply | None = None
-        self.writable = asyncio.Event()
-        self.writable.set()
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        if self.reply:
-            self.reply.received(data)
-        else:
-            self.transport.abort()  # as when a server says 408 to an idle connection
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if self.reply:
-            self.reply.closed(cleanly=exc is None)
-
-    def pause_writing(self) -> None:
-        self.writable.clear()
-
-    def resume_writing(self) -> None:
-        self.writable.set()
-
-    def check_by(self, deadline: float) -> None:
-        """Have the reply's deadline checked by that time. Deadlines mostly move later, so the timer is seldom reset."""
-        if deadline < self._timer_at:
-            if self._timer:
-                self._timer.cancel()
-            self._timer, self._timer_at = self.loop.call_at(deadline, self._on_timer), deadline
-
-    def _on_timer(self) -> None:
-        self._timer, self._timer_at = None, math.inf
-        if self.reply:
-            self.reply.check_deadline()
 
 
 class Pool:

@@ -7,21 +7,22 @@ from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
-from lobes_gateway.errors import bad_request
-from lobes_gateway.telemetry import bug, log, log_bug, request_id
+from lobes_gateway.http.request import HttpProtocol, Request
+from lobes_gateway.telemetry import log
 
-MAX_HEADER = 32 * 1024  # a browser sends the cookies of every service that shares this host's name
-OPTIONS: dict[str, Any] = {"auto_decompress": False, "max_field_size": MAX_HEADER, "access_log": None}
+MAX_READ = 512 * 1024  # bytes, as many as aiohttp holds of a body. What comes in one read need not be joined.
 PROGRESS_CHECKS = 10  # within one write timeout
 
 
 class CallerConnections:
     def __init__(
-        self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], write_timeout: Callable[[], float]
+        self, handler: Callable[[Request], Awaitable[web.StreamResponse]], write_timeout: Callable[[], float]
     ) -> None:
-        self.server, self.write_timeout = web.Server(handler, handler_cancellation=True), write_timeout
+        # aiohttp's types do not allow for a factory whose requests are of a subclass.
+        self.server = web.Server(cast(Any, handler), request_factory=cast(Any, Request), handler_cancellation=True)
+        self.write_timeout = write_timeout
+        self.read_buffer = memoryview(bytearray(MAX_READ))  # one for all, since each read is copied out at once
         self.open: set[CallerConnection] = set()
         self.idle: dict[CallerConnection, None] = {}  # the longest idle first
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -50,16 +51,17 @@ class CallerConnections:
             connection.wire.abort()
 
 
-class CallerConnection(web.RequestHandler):
+class CallerConnection(asyncio.BufferedProtocol):
+    """Reads a caller's socket for aiohttp, in larger pieces than its own protocol could, and watches the writing."""
+
     wire: asyncio.Transport  # unlike aiohttp's `transport`, it stays set while the connection closes
-    remote: str | None = None
-    admit: Callable[[int], bool] | None = None  # is told the size of what arrives, and may refuse it
-    _write_timer: asyncio.TimerHandle | None = None
 
     def __init__(self, connections: CallerConnections) -> None:
-        self._connections, loop = connections, asyncio.get_running_loop()
-        self._held_back = False  # until more of its body has been read
-        super().__init__(connections.server, loop=loop, **OPTIONS)
+        self._connections, self.loop = connections, asyncio.get_running_loop()
+        self.remote: str | None = None
+        self.admit: Callable[[int], bool] | None = None  # is told the size of what arrives, and may refuse it
+        self._write_timer: asyncio.TimerHandle | None = None
+        self._http = HttpProtocol(connections.server, self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.wire = cast(asyncio.Transport, transport)
@@ -67,35 +69,29 @@ class CallerConnection(web.RequestHandler):
         self._connections.make_room()
         self._connections.open.add(self)
         self._connections.idle[self] = None
-        super().connection_made(transport)
+        self._http.connection_made(transport)
 
-    def data_received(self, data: bytes) -> None:
-        if self.admit is None or self.admit(len(data)):
-            super().data_received(data)
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._connections.read_buffer
 
-    def connection_lost(self, exc: BaseException | None) -> None:
+    def buffer_updated(self, nbytes: int) -> None:
+        if self.admit is None or self.admit(nbytes):
+            self._http.data_received(self._connections.read_buffer[:nbytes].tobytes())
+
+    def connection_lost(self, exc: Exception | None) -> None:
         self._connections.forget(self)
         self._stop_write_timer()
+        self._http.connection_lost(exc)
         self.admit = None
-        super().connection_lost(exc)
-
-    def pause_reading(self) -> None:
-        self._held_back = True
-        super().pause_reading()
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        # aiohttp calls this for each piece of a body that is read, and would run its parser again every time.
-        if self._held_back:
-            self._held_back = False
-            super().resume_reading(resume_parser)
+        del self._http  # which holds this connection in turn
 
     def pause_writing(self) -> None:
-        super().pause_writing()
+        self._http.pause_writing()
         self._check_progress(0, 0)
 
     def resume_writing(self) -> None:
         self._stop_write_timer()
-        super().resume_writing()
+        self._http.resume_writing()
 
     def _check_progress(self, unsent_before: int, progress_at: float) -> None:
         """Cut off a caller that reads nothing for the write timeout. It would keep its lane busy for ever."""
@@ -103,7 +99,7 @@ class CallerConnection(web.RequestHandler):
         if unsent != unsent_before or not progress_at:
             progress_at = now
         if now - progress_at < timeout:
-            self._write_timer = self._loop.call_later(
+            self._write_timer = self.loop.call_later(
                 timeout / PROGRESS_CHECKS, self._check_progress, unsent, progress_at
             )
         else:
@@ -114,24 +110,3 @@ class CallerConnection(web.RequestHandler):
         if self._write_timer:
             self._write_timer.cancel()
             self._write_timer = None
-
-    def handle_error(
-        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
-    ) -> web.StreamResponse:
-        """Answer broken HTTP in the API's error shape. aiohttp's own reply quotes bytes that may hold a key."""
-        identity = request_id()
-        if status == 400 or exc is None:
-            error = bad_request(f"The request is not valid HTTP, or has a header over {MAX_HEADER // 1024} KB.")
-            log(f"Refused broken HTTP ({type(exc).__name__}). id={identity}")
-        else:
-            error = bug(exc)
-        if request.writer.output_size:
-            raise ConnectionAbortedError  # a reply has begun
-        response = web.json_response({"error": error.fields}, status=error.status, headers={"X-Request-Id": identity})
-        response.force_close()
-        return response
-
-    def log_exception(self, *args: Any, **kw: Any) -> None:
-        # A body with broken chunks has had its 400, but aiohttp meets the fault again as it skips the rest.
-        if not isinstance(kw["exc_info"], web.RequestPayloadError | HttpProcessingError):
-            log_bug(kw["exc_info"])

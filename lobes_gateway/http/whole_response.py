@@ -46,16 +46,13 @@ class WholeResponse(web.Response):
         request, self._request = self._request, None
         if request is None:
             return
-        transport, body = request.transport, self.body
+        transport = request.transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError
-        lines = [_opening(self.status, self.keep_alive, int(time.time())), *map(": ".join, self.headers.items())]
-        if self.status in NO_BODY:
-            body = b""
-        else:
-            lines.append(f"Content-Length: {len(body)}")
-        head = "\r\n".join([*lines, "\r\n"]).encode()
-        transport.writelines((head,) if request.method == "HEAD" else (head, body))
+        opening = _opening(self.status, self.keep_alive, int(time.time()))
+        ending = "\r\n" if self.status in NO_BODY else f"Content-Length: {len(self.body)}\r\n\r\n"
+        head = "\r\n".join([opening, *map(": ".join, self.headers.items()), ending]).encode()
+        transport.writelines((head,) if self.status in NO_BODY or request.method == "HEAD" else (head, self.body))
         if transport.get_write_buffer_size():
             await request.writer.drain()
 

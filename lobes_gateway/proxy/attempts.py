@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import partial
 
 from aiohttp import web
 from msgspec import Struct, structs
@@ -12,7 +11,7 @@ from msgspec import Struct, structs
 from lobes_gateway.config.table import Target
 from lobes_gateway.errors import ApiError
 from lobes_gateway.health.monitor import LaneHealth, LinkHealth
-from lobes_gateway.health.passive import OpenRequest
+from lobes_gateway.health.passive import OPENING, OpenRequest
 from lobes_gateway.health.upstream_errors import ENGINES_LEFT, says_not_served
 from lobes_gateway.http.client import FAULTS, OWN_CONNECTION
 from lobes_gateway.http.reply import Stale
@@ -58,7 +57,8 @@ async def first_answer(ctx: RequestContext, targets: Targets, send: Send) -> web
     finally:
         if attempts.failed:
             attempts.failed.waking.wait_for(None)
-        attempts.end_race()
+        if attempts.race:
+            attempts.end_race()
 
 
 class Attempts(Struct):
@@ -94,15 +94,13 @@ class Attempts(Struct):
         if self.failed:
             # Nothing is awaited until the request counts as open, so the keeper never sees the lane unwanted and idle.
             self.failed.waking.wait_for(None)
-        passive = health.passive
-        opened = OpenRequest(ctx, time.monotonic(), partial(self._start_race, target, asyncio.current_task()))
+        passive, in_flight = health.passive, monitor.in_flight[target.host, target.lane]
+        attempt = Attempt(ctx, time.monotonic(), OPENING, self, target, asyncio.current_task())
+        in_flight.add(attempt)
         # A WebSocket may be idle, and counting tokens needs no working model.
         shows_health = ctx.request.method == "POST" and not ctx.path.endswith(TOKEN_COUNTS)
         if shows_health:
-            passive.waits.add(opened)
-        lane, labels = (target.host, target.lane), (ctx.role, ctx.place, ctx.caller.name)
-        monitor.in_flight[lane] += 1
-        ctx.gateway.metrics.in_flight[labels] += 1
+            passive.waits.add(attempt)
         try:
             response = await self.send(target)
             if target.host and response.status == 404 and says_not_served(response):
@@ -113,7 +111,7 @@ class Attempts(Struct):
             return response
         except asyncio.CancelledError:
             if shows_health:
-                passive.abandoned(opened, time.monotonic())
+                passive.abandoned(attempt, time.monotonic())
             raise
         except FAULTS as fault:
             if ctx.response is not None or ctx.request.transport is None:
@@ -121,9 +119,8 @@ class Attempts(Struct):
             if not isinstance(fault, Stale):
                 raise failure_of(ctx, target, fault) from None
         finally:
-            passive.waits.discard(opened)
-            monitor.in_flight[lane] -= 1
-            ctx.gateway.metrics.in_flight[labels] -= 1
+            passive.waits.discard(attempt)
+            in_flight.remove(attempt)
             if target.on_demand and not is_trial(ctx):
                 monitor.used_at[target.lane] = time.monotonic()
         # A kept connection was closed. That counts as an engine, which may have read the request and hung up.
@@ -158,7 +155,7 @@ class Attempts(Struct):
             self.race.close()
             self.race = self.ctx.on_content = None
 
-    def _start_race(self, stalled: Target, task: asyncio.Task[object] | None) -> None:
+    def start_race(self, stalled: Target, task: asyncio.Task[object] | None) -> None:
         """Send a request that has had nothing from a stalled target to a replica too, if there is one to take it."""
         ctx = self.ctx
         assert task
@@ -193,6 +190,17 @@ class Attempts(Struct):
         assert self.race
         self.race.win()
         set_target(self.ctx, winner)
+
+
+class Attempt(OpenRequest, eq=False):
+    """A request that is open to one target."""
+
+    attempts: Attempts
+    target: Target
+    task: asyncio.Task[object] | None
+
+    def hedge(self) -> None:
+        self.attempts.start_race(self.target, self.task)
 
 
 def _has_whole_body(ctx: RequestContext) -> bool:

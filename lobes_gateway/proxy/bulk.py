@@ -15,17 +15,17 @@ from multidict import CIMultiDict
 from lobes_gateway.config.table import Target
 from lobes_gateway.errors import ApiError, unavailable
 from lobes_gateway.http.buffers import BufferReservation
-from lobes_gateway.http.headers import RETURNED
 from lobes_gateway.http.payload import Payload
 from lobes_gateway.proxy import pooling
 from lobes_gateway.proxy.attempts import first_answer
 from lobes_gateway.proxy.context import RequestContext
+from lobes_gateway.proxy.forward import forward
 from lobes_gateway.proxy.joined_reply import JoinedReply, Vectors
-from lobes_gateway.proxy.relay import forward, whole
 from lobes_gateway.proxy.slices import Slice, Texts
 from lobes_gateway.proxy.targets import Targets, set_target
 from lobes_gateway.proxy.turns import AT_ONCE, Turns
 from lobes_gateway.proxy.upstream_failure import AttemptFailed
+from lobes_gateway.proxy.whole import whole
 from lobes_gateway.routing.resolve import ModelRoute
 
 AHEAD = 4  # slices that may wait to be joined, for each that may be open. A slow replica then holds back the others.
@@ -63,7 +63,7 @@ class IdlestFirst(Targets):
     def __iter__(self) -> Iterator[Target]:
         in_flight = self.ctx.gateway.monitor.in_flight
         if usable := self.usable():
-            yield min(usable, key=lambda target: (in_flight[target.host, target.lane], target.host or ""))
+            yield min(usable, key=lambda target: (len(in_flight[target.host, target.lane]), target.host or ""))
         yield from super().__iter__()
 
     def usable(self) -> list[Target]:
@@ -153,7 +153,7 @@ class Bulk:
                 reservation.release()
         if reply.status == 200:
             turns.learn(cut.size, time.monotonic() - began)
-        return reply.status, RETURNED.of(reply.headers), body.getvalue()
+        return reply.status, reply.headers, body.getvalue()
 
     def _hold(self, more: int) -> None:
         """Count the vectors that wait to be joined against the gateway's buffers, or raise the 503."""

@@ -18,9 +18,9 @@ from lobes_gateway.http import access
 from lobes_gateway.http.body import BodyReader, arrived_body
 from lobes_gateway.http.buffers import UNCOUNTED, BufferReservation
 from lobes_gateway.http.event_stream import EventStream
-from lobes_gateway.http.headers import SESSION
+from lobes_gateway.http.headers import REQUEST_ID, SESSION
 from lobes_gateway.http.payload import Payload
-from lobes_gateway.http.server import CallerConnection
+from lobes_gateway.http.request import Request
 from lobes_gateway.http.sse import error_event
 from lobes_gateway.proxy.gateway import Gateway
 from lobes_gateway.usage.estimates import SPEECH, audio_seconds
@@ -38,8 +38,7 @@ class RequestContext(Struct, eq=False):
 
     gateway: Gateway
     config: Config  # the one in force when the request began
-    connection: CallerConnection
-    request: web.BaseRequest
+    request: Request
     path: str
     id: str
     headers: dict[str, str]  # for the reply
@@ -74,16 +73,16 @@ class RequestContext(Struct, eq=False):
     _reservations: tuple[BufferReservation, ...] = ()
 
     @staticmethod
-    def of(gateway: Gateway, connection: CallerConnection, request: web.BaseRequest) -> "RequestContext":
-        path, given = request.path, request.headers
-        request_id = given.get("X-Request-Id")
+    def of(gateway: Gateway, request: Request, path: str) -> "RequestContext":
+        given = request.headers
+        request_id = given.get(REQUEST_ID)
         if not (request_id and SANE_ID.fullmatch(request_id)):
             request_id = telemetry.request_id()
-        headers = {"X-Request-Id": request_id}
+        headers: dict[str, str] = {REQUEST_ID: request_id}
         if "anthropic-version" in given or path.startswith("/v1/messages"):
             headers["request-id"] = request_id  # where Anthropic's SDKs look for it
         config, now, task = gateway.folder.config, time.monotonic(), asyncio.current_task()
-        return RequestContext(gateway, config, connection, request, path, request_id, headers, now, task)
+        return RequestContext(gateway, config, request, path, request_id, headers, now, task)
 
     def authenticate(self) -> None:
         """Identify the caller by its key, and read the headers that a limited key may not use."""
@@ -229,20 +228,12 @@ class RequestContext(Struct, eq=False):
 
     def finish(self, counted: bool) -> None:
         """Hand the request to the recorder, and release what it holds."""
-        request, recorder, meter = self.request, self.gateway.recorder, self.meter
-        status = self.response.status if self.response is not None else 200 if self.streaming else 499
+        meter = self.meter
         # Work that the engine did not count is not free to a key that has `tokens_per_day`.
-        is_charged = self.ticket is not None and self.ticket.counts_tokens
-        is_estimated = is_charged or self.outcome == "hung_up"
-        if meter and is_estimated:
-            meter.estimating = True
-            if is_charged and self.path.startswith("/v1/audio/"):
-                meter.assumed_seconds = audio_seconds(request, ended=True)
-        # Probes and the page poll all day, and would bury the rest.
-        if counted or self.outcome or status >= 400 or "X-Request-Id" in request.headers:
-            recorder.add(self._ended(status, counted))
-        if is_estimated:
-            recorder.flush()  # while the meter has the body
+        if meter and (self.outcome == "hung_up" or (self.ticket and self.ticket.counts_tokens)):
+            self._record_estimate(meter, counted)
+        else:
+            self._record(counted)
         if meter:
             meter.payload = None
         if self._stream:
@@ -254,12 +245,24 @@ class RequestContext(Struct, eq=False):
         # These would keep the request alive until a garbage collection.
         self._stream = self.task = self.meter = self.payload = None
 
-    def _ended(self, status: int, counted: bool) -> Ended:
-        return Ended(
+    def _record_estimate(self, meter: Meter, counted: bool) -> None:
+        meter.estimating = True
+        if self.ticket and self.ticket.counts_tokens and self.path.startswith("/v1/audio/"):
+            meter.assumed_seconds = audio_seconds(self.request, ended=True)
+        self._record(counted)
+        self.gateway.recorder.flush()  # while the meter has the body
+
+    def _record(self, counted: bool) -> None:
+        request = self.request
+        status = self.response.status if self.response is not None else 200 if self.streaming else 499
+        # Probes and the page poll all day, and would bury the rest.
+        if not (counted or self.outcome or status >= 400 or REQUEST_ID in request.headers):
+            return
+        ended = Ended(
             id=self.id,
-            method=self.request.method,
-            path=self.request.rel_url.raw_path[:100],
-            remote=self.connection.remote,
+            method=request.method,
+            path=request.rel_url.raw_path[:100],
+            remote=request.connection.remote,
             key=self.caller.name,
             from_peer=self.from_peer,
             role=self.role,
@@ -272,6 +275,7 @@ class RequestContext(Struct, eq=False):
             counted=counted,
             meter=self.meter,
         )
+        self.gateway.recorder.add(ended)
 
 
 def json_reply(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:

@@ -32,7 +32,7 @@ class Failover:
         self._begin_round()
 
     def _begin_round(self) -> None:
-        self._order = iter(self._targets)
+        self._order = self._targets.across_reloads()
         self._seen: set[tuple[str, str]] = set()
         self._hold = 0.0  # seconds for which some target is worth waiting
         self._to_wake: str | None = None

@@ -79,5 +79,5 @@ class Gateway:
     async def in_flight(self) -> dict[str, int]:
         """Return the requests open to each lane, with those of replaced gateways that are still draining."""
         counts = await self.predecessor.in_flight() if self.predecessor else {}
-        own = {lane: count for (peer, lane), count in self.monitor.in_flight.items() if peer is None}
+        own = {lane: len(requests) for (peer, lane), requests in self.monitor.in_flight.items() if peer is None}
         return {lane: own.get(lane, 0) + counts.get(lane, 0) for lane in own | counts}

@@ -10,8 +10,9 @@ from lobes_gateway.config.table import Target
 from lobes_gateway.proxy import bulk, pooling, responses, slices, tokens
 from lobes_gateway.proxy.attempts import first_answer
 from lobes_gateway.proxy.context import RequestContext
-from lobes_gateway.proxy.relay import forward, relay
-from lobes_gateway.proxy.targets import Targets, find_route, tier_headers
+from lobes_gateway.proxy.forward import forward
+from lobes_gateway.proxy.relay import relay
+from lobes_gateway.proxy.targets import Targets, find_route, name_tier
 from lobes_gateway.usage.meter import PATHS_THAT_ASK, send_asking_for_usage
 
 
@@ -48,7 +49,9 @@ async def json_request(task: Task, ctx: RequestContext) -> web.StreamResponse:
         reply = await forward(ctx, target, payload.with_model(target.model.id, fields))
         if adjust:
             return await pooling.relay_adjusted(ctx, target, reply, adjust)
-        return await relay(ctx, target, reply, tier_headers(ctx, route, target) if task == "generate" else {})
+        if task == "generate" and reply.status != 429:  # whose reason stays `busy`
+            name_tier(ctx, route, target, reply.headers)
+        return await relay(ctx, target, reply)
 
     if ctx.meter and "stream" in payload.fields and ctx.path in PATHS_THAT_ASK:
         return await first_answer(ctx, targets, partial(send_asking_for_usage, send, payload, ctx.meter))

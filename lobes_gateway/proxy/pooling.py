@@ -21,12 +21,12 @@ from lobes_gateway.decoding import UNREADABLE, decode_or_none
 from lobes_gateway.errors import bad_request
 from lobes_gateway.health.trials import send_sample
 from lobes_gateway.health.upstream_errors import cause_of
-from lobes_gateway.http.headers import RETURNED
 from lobes_gateway.http.payload import FALSE, NULL, Fields, Payload
 from lobes_gateway.http.reply import Reply
 from lobes_gateway.proxy.context import RequestContext
-from lobes_gateway.proxy.relay import relay, whole
+from lobes_gateway.proxy.relay import relay
 from lobes_gateway.proxy.upstream_failure import AttemptFailed
+from lobes_gateway.proxy.whole import whole
 
 Adjustment = Callable[[Target, bytes], Awaitable[bytes]]  # of the body of a lane's 200
 
@@ -68,7 +68,7 @@ async def relay_adjusted(ctx: RequestContext, target: Target, reply: Reply, adju
     returned = await adjusted(adjust, target, body)
     if ctx.meter:
         ctx.meter.whole(reply.headers, body)
-    return whole(ctx, target, 200, RETURNED.of(reply.headers), returned)
+    return whole(ctx, target, 200, reply.headers, returned)
 
 
 async def adjusted(adjust: Adjustment, target: Target, body: bytes) -> bytes:

@@ -19,7 +19,8 @@ from lobes_gateway.health.upstream_errors import cause_of
 from lobes_gateway.http.client import FAULTS, OWN_CONNECTION, describe
 from lobes_gateway.http.payload import Payload
 from lobes_gateway.proxy.context import RequestContext
-from lobes_gateway.proxy.relay import forward, relay, request_headers
+from lobes_gateway.proxy.forward import forward, request_headers
+from lobes_gateway.proxy.relay import relay
 from lobes_gateway.proxy.targets import Targets, find_route, set_place
 from lobes_gateway.proxy.upstream_failure import AttemptFailed, who
 

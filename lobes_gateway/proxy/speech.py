@@ -10,11 +10,12 @@ from lobes_gateway.errors import bad_request
 from lobes_gateway.http import form
 from lobes_gateway.http.body import MAX_REPLAY, BodyReader
 from lobes_gateway.http.buffers import MB, BufferReservation
-from lobes_gateway.http.client import Pieces
+from lobes_gateway.http.connection import Pieces
 from lobes_gateway.http.payload import Payload
 from lobes_gateway.proxy.attempts import first_answer
 from lobes_gateway.proxy.context import RequestContext
-from lobes_gateway.proxy.relay import forward, relay, request_headers, request_url
+from lobes_gateway.proxy.forward import forward, request_headers, request_url
+from lobes_gateway.proxy.relay import relay
 from lobes_gateway.proxy.targets import Targets, find_route
 from lobes_gateway.proxy.upstream_failure import AttemptFailed
 from lobes_gateway.routing.resolve import ModelRoute

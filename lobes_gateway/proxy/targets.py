@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct, structs
+from multidict import CIMultiDict
 
-from lobes_contract.catalog import Task
+from lobes_contract.catalog import Identity, Task
 from lobes_gateway.config.table import ONLY_MODEL, Target
 from lobes_gateway.errors import bad_request
-from lobes_gateway.http.headers import NO_FALLBACK
+from lobes_gateway.health.monitor import Monitor
+from lobes_gateway.http.headers import NO_FALLBACK, TIER, TIER_REASON
 from lobes_gateway.proxy.context import RequestContext
 from lobes_gateway.routing.names import Ask
 from lobes_gateway.routing.refusals import model_away
@@ -35,7 +37,6 @@ class Targets(Struct):
     """The targets of a route, best first.
 
     They are always those of the config in force, since the agent stops an instance soon after a reload has dropped it.
-    A reload starts the order again, so a target may come twice.
     """
 
     ctx: RequestContext
@@ -44,24 +45,37 @@ class Targets(Struct):
     fits: Callable[[Target], bool] | None = None  # leaves out the other targets
 
     def __iter__(self) -> Iterator[Target]:
-        ctx, folder, monitor = self.ctx, self.ctx.gateway.folder, self.ctx.gateway.monitor
-        config, route, forwarded = folder.config, self.route, ctx.marker is not None
-        if config.table is not route.table:
-            route = renew(config.table, route, forwarded=forwarded)
+        ctx, route = self.ctx, self.route
+        gateway, forwarded = ctx.gateway, ctx.marker is not None
+        if route.table is not gateway.folder.config.table:
+            route = renew(gateway.folder.config.table, route, forwarded=forwarded)
         if route.twin and (not ctx.caller.may_use(route.twin.name) or NO_FALLBACK in ctx.request.headers):
             route = structs.replace(route, twin=None)
-        only, found = route.destination.only, False
-        for target in in_order(route, monitor, self.conversation, forwarded=forwarded, override=ctx.override):
-            if only and has_changed_model(target, monitor):
-                continue
-            found = True
-            if self.fits is None or self.fits(target):
-                yield target
+        targets = in_order(route, gateway.monitor, self.conversation, forwarded=forwarded, override=ctx.override)
+        if route.destination.only:
+            targets = _with_its_model(route, route.destination.only, targets, gateway.monitor)
+        return filter(self.fits, targets) if self.fits else targets
+
+    def across_reloads(self) -> Iterator[Target]:
+        """Yield the targets, and start again after a reload, so that one may come twice."""
+        folder = self.ctx.gateway.folder
+        config = folder.config
+        for target in self:
+            yield target
             if folder.config is not config:
-                yield from self
+                yield from self.across_reloads()
                 return
-        if only and not found:
-            raise model_away(config.table, route.destination.name, only, by_id=route.by_id)
+
+
+def _with_its_model(route: ModelRoute, only: Identity, targets: Iterator[Target], monitor: Monitor) -> Iterator[Target]:
+    """Yield the targets that still have the one model that may answer, or raise the error that none has."""
+    found = False
+    for target in targets:
+        if not has_changed_model(target, monitor):
+            found = True
+            yield target
+    if not found:
+        raise model_away(route.table, route.destination.name, only, by_id=route.by_id)
 
 
 def set_target(ctx: RequestContext, target: Target) -> None:
@@ -80,10 +94,11 @@ def set_place(ctx: RequestContext, target: Target) -> None:
     ctx.place, ctx.peer = "peer" if target.host else "local", target.host
 
 
-def tier_headers(ctx: RequestContext, route: ModelRoute, target: Target) -> dict[str, str]:
-    substitute = route.substitute or target.name != route.destination.name
-    if target.host:
-        # The peer names the tier, but cannot know that the caller asked for another.
-        return {"X-Lobes-Tier-Reason": "fallback"} if substitute else {}
-    reason = "fallback" if substitute else "manual_override" if ctx.override else "default"
-    return {"X-Lobes-Tier": target.tier, "X-Lobes-Tier-Reason": reason}
+def name_tier(ctx: RequestContext, route: ModelRoute, target: Target, headers: CIMultiDict[str]) -> None:
+    """Say in a reply's headers which tier answers, and why. A peer names its tier, but cannot know what was asked."""
+    if not target.host:
+        headers[TIER] = target.tier
+    if route.substitute or target.name != route.destination.name:
+        headers[TIER_REASON] = "fallback"
+    elif not target.host:
+        headers[TIER_REASON] = "manual_override" if ctx.override else "default"

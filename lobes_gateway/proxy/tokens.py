@@ -10,7 +10,8 @@ from lobes_gateway.errors import ApiError
 from lobes_gateway.http.payload import Payload
 from lobes_gateway.proxy.attempts import first_answer
 from lobes_gateway.proxy.context import RequestContext
-from lobes_gateway.proxy.relay import forward, relay
+from lobes_gateway.proxy.forward import forward
+from lobes_gateway.proxy.relay import relay
 from lobes_gateway.proxy.targets import Targets, find_route
 from lobes_gateway.routing.resolve import task_of
 from lobes_gateway.telemetry import log

@@ -66,6 +66,16 @@ def timed_out(ctx: RequestContext, target: Target) -> ApiError:
     return ApiError(504, "upstream_timeout", message)
 
 
+def broke_off(ctx: RequestContext, target: Target, fault: BaseException) -> ApiError:
+    """Return the error for one of the client's FAULTS, once the caller has had content."""
+    return timed_out(ctx, target) if is_silence(fault) else failed_mid_stream(ctx, target, describe(fault))
+
+
+def failed_mid_stream(ctx: RequestContext, target: Target, cause: str) -> ApiError:
+    message = f"{who(ctx, target)} failed mid-stream: {cause}. Send the request again, and see `lobesctl logs`."
+    return ApiError(502, "upstream_unavailable", message)
+
+
 def who(ctx: RequestContext, target: Target) -> str:
     return f"{target.name} on {target.host or ctx.config.catalog.host}"
 

@@ -119,7 +119,7 @@ class OwnGateway:
 
     async def _post(self, path: str, body: object) -> Reply:
         ctx, given = self._ctx, self._ctx.request.headers
-        host, port, *_ = ctx.connection.wire.get_extra_info("sockname")
+        host, port, *_ = ctx.request.connection.wire.get_extra_info("sockname")
         headers = {name: given[name] for name in FORWARDED_HEADERS if name in given and given[name].isprintable()}
         key = socket_key(ctx.request)
         if key and key.isprintable():
@@ -130,7 +130,7 @@ class OwnGateway:
         url, limits = URL.build(scheme="http", host=host, port=port, path=path), ctx.config.settings
         encoded, limits = msgspec.json.encode(body), replace(limits, read_timeout=READ_TIMEOUT)
         with self._memory.holding(len(encoded)):
-            reply = await ctx.gateway.client.post(str(url), headers, (encoded,), limits)
+            reply = await ctx.gateway.client.post(str(url), list(headers.items()), (encoded,), limits)
         if reply.status == 200:
             return reply
         with closing(reply):

@@ -9,6 +9,7 @@ from typing import Literal
 
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMessage, WSMsgType, web
 from aiohttp.http_websocket import WSMessageTextBytes
+from multidict import CIMultiDict
 from yarl import URL
 
 from lobes_gateway.config.table import Target
@@ -18,9 +19,10 @@ from lobes_gateway.http.client import FAULTS, Rejected, describe
 from lobes_gateway.http.headers import RETURNED
 from lobes_gateway.proxy.attempts import first_answer
 from lobes_gateway.proxy.context import RequestContext
-from lobes_gateway.proxy.relay import request_headers, request_url, whole
+from lobes_gateway.proxy.forward import request_headers, request_url
 from lobes_gateway.proxy.targets import Targets, find_route
 from lobes_gateway.proxy.upstream_failure import AttemptFailed, timed_out, who
+from lobes_gateway.proxy.whole import whole
 from lobes_gateway.realtime.conversation import Conversation
 from lobes_gateway.realtime.gateway_client import OwnGateway
 from lobes_gateway.realtime.lanes import Lanes
@@ -128,7 +130,7 @@ class Session:
         try:
             lane = await ctx.gateway.client.websocket(url, headers, MAX_MESSAGE, ctx.config.settings)
         except Rejected as reply:
-            return whole(ctx, target, reply.status, RETURNED.of(reply.headers), reply.body)
+            return whole(ctx, target, reply.status, CIMultiDict(RETURNED.of(reply.headers)), reply.body)
         except FAULTS as fault:
             if ctx.response is None:
                 raise
@@ -155,7 +157,7 @@ class Session:
         if ctx.response is None:
             await ctx.begin(self._caller)
             ctx.mark_first_byte()
-            ctx.connection.admit = self._admit
+            ctx.request.connection.admit = self._admit
             if ctx.meter:
                 ctx.meter.answered = True
             self._start(self._send())

@@ -20,7 +20,7 @@ def in_order(
     seem to be down are still tried, last.
     """
     last: list[Target] = []
-    for destination in filter(None, (route.destination, route.twin)):
+    for destination in (route.destination, route.twin) if route.twin else (route.destination,):
         if lane := destination.local:
             if override or monitor.of(lane).usable:
                 yield lane

@@ -68,7 +68,8 @@ class Ledger:
     async def keep_saving(self) -> None:
         while True:
             await asyncio.sleep(SAVE_INTERVAL)
-            if self._new or self._unsaved or self._asked:
+            self._settle()
+            if self._unsaved or self._asked:
                 await self.save()
 
     async def save(self, within: float | None = None) -> None:

@@ -88,12 +88,10 @@ class Meter(Struct, eq=False):
 
     def events(self, events: bytes) -> bytes:
         """Return what the caller is to get of whole events. This runs for each token, and parses next to none."""
-        at = events.find(b'"usage"')
-        if at > 2 and self.hides_running and RUNNING_COUNT.fullmatch(events, at - 3):
-            self._unread = events
-            return events[: at - 1] + b"}\n\n"
+        if self.hides_running and (chunk := self._without_running_count(events)):
+            return chunk
         self._deltas += events.count(DELTAS.get(self._path, b'"choices"'))
-        if at < 0 and not self._unread:
+        if not self._unread and b'"usage"' not in events:
             return events
         passed: list[bytes] = []
         dropped = False
@@ -144,9 +142,19 @@ class Meter(Struct, eq=False):
         context = self.target.model.context if self.target and not is_batch else 0
         return min(estimate, context or estimate)
 
+    def _without_running_count(self, event: bytes) -> bytes | None:
+        """Return one chunk in vLLM's own form without its count, which is read only if no other follows."""
+        at = event.find(b'"usage"')
+        if at < 3 or not RUNNING_COUNT.fullmatch(event, at - 3):
+            return None
+        self._unread = event
+        return event[: at - 1] + b"}\n\n"
+
     def _data(self, line: bytes) -> bytes:
         if b'"usage"' not in line:
             return self._owed_total() + line if line[5:].strip() == b"[DONE]" else line
+        if self.hides_running and (chunk := self._without_running_count(line + b"\n")):
+            return chunk[:-1]
         event = decode_or_none(line[5:], Event)
         if event is None or event.counts is None:
             return line

@@ -9,7 +9,7 @@ from lobes_gateway.usage.ledger import Ledger
 from lobes_gateway.usage.meter import Meter
 
 LOG_LINE = "%s %a %d %s %.0fms role=%s place=%s key=%s from=%s id=%s"
-MAX_BATCH, MAX_DELAY = 64, 0.05  # requests, and seconds
+MAX_BATCH, MAX_DELAY = 64, 0.25  # requests, and seconds
 
 
 class Ended(Struct, gc=False):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from lobes_contract.catalog import GatewaySettings
-from lobes_gateway.health.passive import OpenRequest, PassiveHealth, Thresholds
+from lobes_gateway.health.passive import OPENING, OpenRequest, PassiveHealth, Thresholds
 
 PATIENCE = Thresholds.of(GatewaySettings())
 
@@ -16,7 +16,7 @@ def watch():
 
 
 def ask(watch, at):
-    wait = OpenRequest(SimpleNamespace(heard=0), at)
+    wait = OpenRequest(SimpleNamespace(heard=0), at, OPENING)
     watch.waits.add(wait)
     return wait
 
@@ -81,13 +81,13 @@ def test_a_request_that_a_trial_has_overtaken_causes_no_second_one(watch):
 
 
 def test_a_full_queue_is_no_hang_while_a_stream_flows(watch):
-    flowing = ask(watch, 1).caller
+    flowing = ask(watch, 1).request
     ask(watch, 2)
     assert story(watch, 2, 600, lambda now: vars(flowing).update(heard=now * 10)) == {}
 
 
 def test_the_opening_events_of_a_stream_are_no_answer(watch):
-    assert story(watch, 1, 20, lambda now: vars(ask(watch, now).caller).update(heard=2))["trial"] == 11
+    assert story(watch, 1, 20, lambda now: vars(ask(watch, now).request).update(heard=2))["trial"] == 11
 
 
 def test_the_waits_of_callers_who_gave_up_add_up(watch):
@@ -97,7 +97,7 @@ def test_the_waits_of_callers_who_gave_up_add_up(watch):
 
 def test_callers_who_stop_a_flowing_stream_raise_no_doubt(watch):
     wait = ask(watch, 1)
-    wait.caller.heard = 500
+    wait.request.heard = 500
     leave(watch, wait, 60)
     assert story(watch, 60, 600) == {}
 

@@ -43,7 +43,7 @@ class Server:
         self.closed.set()
 
     async def ask(self, read_timeout=30):
-        reply = await self.client.post(self.url, {}, (b"body",), GatewaySettings(read_timeout=read_timeout))
+        reply = await self.client.post(self.url, [], (b"body",), GatewaySettings(read_timeout=read_timeout))
         try:
             return reply.status, await reply.read()
         finally:
