@@ -1,6 +1,7 @@
 """What the gateway answers itself, and what it logs."""
 
 import hashlib
+from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -114,6 +115,16 @@ def test_status_shows_load_and_the_loaded_config(box):
     caller.close()
     eventually(lambda: samples(box)["lobes_requests_in_flight", "cortex", "host", "local"] == 0)
     assert samples(box)["lobes_requests_total", "client", "cortex", "host", "hung_up", "local"] == 1
+
+
+def test_a_request_to_a_peer_is_in_flight_until_its_caller_hangs_up(mesh, box):
+    def in_flight():
+        return samples(mesh["ui"]).get(("lobes_requests_in_flight", "none", "peer", "senses"))
+
+    box["senses"].engine.ttft = 600
+    with closing(mesh["ui"].open("POST", CHAT, chat_body("senses"))):
+        eventually(lambda: in_flight() == 1)
+    eventually(lambda: in_flight() == 0)
 
 
 def test_no_report_holds_a_lanes_address(box):

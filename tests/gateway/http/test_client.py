@@ -2,7 +2,7 @@
 
 import asyncio
 import gzip
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 import uvloop
@@ -11,7 +11,7 @@ from lobes_contract.catalog import GatewaySettings
 from lobes_gateway.http import client as module
 from lobes_gateway.http import pool
 from lobes_gateway.http.client import FAULTS, Client, describe, is_silence, was_sent
-from lobes_gateway.http.reply import Stale
+from lobes_gateway.http.reply import MAX_UNREAD, Stale
 from tests.support.mesh import free_port
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -42,12 +42,17 @@ class Server:
         writer.close()
         self.closed.set()
 
-    async def ask(self, read_timeout=30):
-        reply = await self.client.post(self.url, [], (b"body",), GatewaySettings(read_timeout=read_timeout))
-        try:
+    async def open(self, read_timeout=30):
+        return closing(await self.client.post(self.url, [], (b"body",), GatewaySettings(read_timeout=read_timeout)))
+
+    async def ask(self, **options):
+        with await self.open(**options) as reply:
             return reply.status, await reply.read()
-        finally:
-            reply.close()
+
+    async def headers(self):
+        with await self.open() as reply:
+            assert await reply.read() == b"hi"
+            return dict(reply.headers)
 
     async def fault(self, **options):
         with pytest.raises(FAULTS) as raised:
@@ -113,6 +118,62 @@ def test_a_reply_is_read_in_any_framing_and_its_connection_kept_only_if_sound(sc
 def test_a_broken_reply_is_a_fault_in_plain_words(script, cause):
     fault, _ = played(Server.fault, script)
     assert (describe(fault), was_sent(fault), is_silence(fault)) == (cause, True, False)
+
+
+def test_a_reply_inherits_no_header_from_the_one_before_it_on_its_connection():
+    zipped = b"Content-Encoding: gzip\r\nContent-Length: 22\r\n\r\n" + gzip.compress(b"hi")
+    scripts = [
+        [OK + b"X-First: 1\r\nConnection: X-Second\r\n" + zipped],
+        [OK + b"X-Second: 2\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\nX-Trailer: 1\r\n\r\n"],
+        [b"HTTP/1.1 103 Early Hints\r\nX-Hint: 1\r\n\r\n", HI],
+    ]
+
+    async def scenario(server):
+        return [await server.headers() for _ in scripts]
+
+    headers, server = played(scenario, *scripts)
+    assert (headers, server.connections) == ([{"X-First": "1"}, {"X-Second": "2"}, {}], 1)
+
+
+@pytest.mark.parametrize(
+    ("value", "passed"),
+    [(b"a;\tb", {"X-Note": "a; b"}), ("é".encode(), {"X-Note": "é"}), (b"\xe9", {})],
+    ids=["tab", "UTF-8", "Latin-1"],
+)
+def test_a_header_is_kept_only_as_text_that_can_be_written_again(value, passed):
+    assert played(Server.headers, [OK + b"X-Note: " + value + b"\r\n" + HI.removeprefix(OK)])[0] == passed
+
+
+def test_a_taker_is_offered_nothing_once_its_reader_has_stopped_waiting():
+    offered = []
+
+    def taker(piece):
+        offered.append(piece)
+        return True
+
+    async def scenario(server):
+        with await server.open() as reply:
+            waiting = asyncio.ensure_future(reply.read_some(taker=taker))
+            await asyncio.sleep(0)
+            reply.received(b"taken")
+            waiting.cancel()
+            reply.received(b"kept")
+            return await reply.read_some()
+
+    assert (played(scenario, [CHUNKED, STALL])[0], offered) == (b"kept", [b"taken"])
+
+
+def test_a_lane_that_keeps_sending_cannot_put_off_a_fault():
+    async def scenario(server):
+        with await server.open() as reply:
+            reply.received(bytes(MAX_UNREAD + 1))
+            reply.fail(ValueError("the caller's upload broke"))
+            assert await reply.read_some()
+            await asyncio.sleep(0.05)
+            with pytest.raises(ValueError, match="upload broke"):
+                await reply.read_some()
+
+    played(scenario, [OK + b"Content-Length: %d\r\n\r\n" % 2**24, bytes(2**24)])
 
 
 def test_a_refused_connection_is_known_not_to_have_been_sent():

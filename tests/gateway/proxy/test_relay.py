@@ -174,6 +174,14 @@ def test_end_to_end_headers_and_the_query_pass_but_cookies_and_hop_by_hop_header
     assert reply.headers["X-Engine"] == "yes"
 
 
+def test_a_header_that_the_gateway_sets_reaches_the_lane_once_at_most(door, lane):
+    sent = {"Content-Type": "text/plain", "Accept-Encoding": "br", "X-Request-Id": "mine"}
+    sent |= {"X-Lobes-No-Fallback": "true", "X-Lobes-Engines-Left": "2"}
+    assert door.post(CHAT, chat_body("cortex"), headers=sent).status == 200
+    seen = lane.seen[-1].headers
+    assert [seen.getall(name, []) for name in sent] == [["application/json"], ["identity"], ["mine"], [], []]
+
+
 @pytest.mark.parametrize(
     "name", ["CF-Access-Client-Id", "CF-Access-Client-Secret", "Cf-Access-Authenticated-User-Email", "X-Forwarded-User"]
 )

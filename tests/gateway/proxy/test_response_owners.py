@@ -1,8 +1,10 @@
 """A stored response belongs to the key that made it."""
 
 import json
+import socket
 
 import pytest
+from yarl import URL
 
 from lobes_gateway.usage.seal import Seal
 from tests.support.mesh import Host
@@ -57,6 +59,14 @@ def test_only_its_maker_reads_continues_or_cancels_a_response_at_any_host(mesh, 
         assert {read.json["id"], cancelled.json["id"], *ids_in(streamed)} == {made}
         assert continued.status == 200
         assert not any(engine_id.encode() in reply.body for reply in replies)
+
+
+def test_a_head_request_for_a_stream_gets_no_body(door, lane):
+    path, url = f"/v1/responses/{create(door).json['id']}?stream=true", URL(door.origin)
+    with socket.create_connection((url.host, url.port), timeout=30) as caller:
+        caller.sendall(f"HEAD {path} HTTP/1.1\r\nHost: x\r\nX-Api-Key: alice-key\r\nConnection: close\r\n\r\n".encode())
+        head, body = b"".join(iter(lambda: caller.recv(2**16), b"")).split(b"\r\n\r\n", 1)
+    assert (head.split()[1], b"text/event-stream" in head, body) == (b"200", True, b"")
 
 
 def test_a_new_gateway_knows_whose_a_response_is(mesh, door):
