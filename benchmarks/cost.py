@@ -111,7 +111,8 @@ def main() -> None:
     options.plot.parent.mkdir(parents=True, exist_ok=True)
     plot(figures, options.plot)
     print(f"\nThe plot is {options.plot}.")
-    checks = {f"RSS is at most {MAX_RSS_MB} MB": figures["lobes"][RSS][0] <= MAX_RSS_MB}
+    [rss] = figures["lobes"][RSS]
+    checks = {f"{RSS}: {rss:.1f}, limit {MAX_RSS_MB}": rss < MAX_RSS_MB}
     for column, work in WORKS.items():
         ratios = [
             ours / theirs for ours, theirs in zip(figures["lobes"][column], figures[BASELINE][column], strict=True)
