@@ -34,7 +34,7 @@ class Times:
 
 
 class Metrics:
-    """Plain numbers, which `admin/metrics.py` exports. The library's own instruments take a lock at every step."""
+    """Plain numbers, which `admin/scrape.py` exports. The library's own instruments take a lock at every step."""
 
     def __init__(self) -> None:
         self.durations: defaultdict[Labels, Times] = defaultdict(Times)  # by role, outcome, place, key and via
